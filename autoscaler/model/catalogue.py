@@ -1,0 +1,105 @@
+"""Instance types, and the offerings in which each is sold."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+from autoscaler.model.amounts import ACCELERATORS, CPU, MEMORY, UNIT, Resources
+from autoscaler.model.labels import TYPE_LABEL
+
+# Rounded from EC2's on-demand list prices, in dollars an hour.
+_PRICE_OF_CPU, _PRICE_OF_GIB, _PRICE_OF_ACCELERATOR = 0.034, 0.004, 0.8
+# Enough that, of two types of one size, the plain one is bought for plain work.
+_PRICE_OF_OTHER_RESOURCE = 0.01
+
+
+class Market(StrEnum):
+    ON_DEMAND = "on-demand"
+    SPOT = "spot"
+
+
+class PriceSource(StrEnum):
+    CONFIG = "config"
+    PRICE_FILE = "price_file"
+    PROVIDER = "provider"
+    ESTIMATE = "estimate"
+
+
+@dataclass(frozen=True, slots=True)
+class Offering:
+    """One way to buy a type. Stock runs out by offering, and quota by group."""
+
+    price: float
+    market: Market = Market.ON_DEMAND
+    zone: str = ""
+    subnet: str = ""
+    quota_group: str = ""  # offerings of any type that share a quota; empty: the type's own in this market
+
+    def __str__(self) -> str:
+        where = self.zone or self.subnet
+        return f"{self.market} in {where}" if where else str(self.market)
+
+
+@dataclass(frozen=True)
+class InstanceType:
+    name: str
+    resources: Resources
+    price: float
+    price_source: PriceSource = PriceSource.CONFIG
+    spot_price: float | None = None  # as configured
+    declared: Mapping[str, int] = field(default_factory=dict)  # as configured, zeros too; the rest was looked up
+    measured: frozenset[str] = frozenset()  # resources that a measurement of a real node has changed
+    min_workers: int = 0
+    max_workers: int | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    dedicated: bool = False
+    idle_timeout: float | None = None  # None: the loop chooses
+    join_timeout: float = 600.0
+    node_config: Mapping[str, Any] = field(default_factory=dict)
+    setup_commands: tuple[str, ...] = ()
+    markets: tuple[Market, ...] = (Market.ON_DEMAND,)
+    subnets: tuple[str, ...] = ()
+    match: Mapping[str, Any] | None = None  # bounds that make this entry stand for many of the provider's types
+    provider_offerings: tuple[Offering, ...] = ()  # set by a provider that knows zones, prices or quotas
+    provider_parameters: Mapping[str, Any] = field(default_factory=dict)  # launch parameters from outside the entry
+
+    @cached_property
+    def node_labels(self) -> Mapping[str, str]:
+        return {TYPE_LABEL: self.name, **self.labels}
+
+    @cached_property
+    def offerings(self) -> tuple[Offering, ...]:
+        """Cheapest first; at one price spot leads, since it is never dearer than on-demand."""
+        offerings = self.provider_offerings or tuple(
+            Offering(self._price_in(market), market, subnet=subnet)
+            for market in self.markets
+            for subnet in self.subnets or ("",)
+        )
+        return tuple(sorted(offerings, key=lambda offering: (offering.price, offering.market != Market.SPOT)))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of what a node is launched with. Nodes keep it in their tags, so changing the recipe replaces fleets."""
+        parts = [self.node_config, self.setup_commands, self.declared, self.labels, self.provider_parameters]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+    def _price_in(self, market: Market) -> float:
+        return self.spot_price if market is Market.SPOT and self.spot_price is not None else self.price
+
+
+def estimate_price(resources: Resources) -> float:
+    price = 0.0
+    for name, amount in resources.items():
+        if name == CPU:
+            price += _PRICE_OF_CPU * amount / UNIT
+        elif name == MEMORY:
+            price += _PRICE_OF_GIB * amount / UNIT / 2**30
+        elif name in ACCELERATORS:
+            price += _PRICE_OF_ACCELERATOR * amount / UNIT
+        else:
+            price += _PRICE_OF_OTHER_RESOURCE
+    return round(price, 6)
