@@ -1,0 +1,152 @@
+"""The demand file that `autoscaler plan` decides on."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from autoscaler.config.document import parse_document
+from autoscaler.config.fields import Amounts, Count, DemandEntries, Duration, Labels, Name, Priority, Section, validated
+from autoscaler.config.request_entry import BundleList, RequestEntry
+from autoscaler.config.text import read_text
+from autoscaler.model import limits
+from autoscaler.model.amounts import Resources
+from autoscaler.model.catalogue import InstanceType
+from autoscaler.model.demand import Bundles, Demand, Gang, Hold, Kind, Request, Shape, Strategy
+from autoscaler.model.errors import BadInput, did_you_mean
+from autoscaler.model.labels import Selector
+from autoscaler.model.lifecycle import State
+
+
+class GangEntry(BundleList):
+    name: Name | None = None
+    strategy: Annotated[Strategy, BeforeValidator(lambda text: str(text).upper())] = Strategy.PACK
+    priority: Priority = 0
+    placed_on: list[Name] = []
+    """The nodes that hold its other bundles already."""
+
+
+class HoldEntry(Section):
+    demand: Count | None = None
+    gang: Count | None = None
+    request: Count | None = None
+    headroom: Count | None = None
+    count: Count = 1
+    resources: Amounts | None = None
+    """Which of a gang's or a request's shapes."""
+    labels: Labels = {}
+
+
+class NodeEntry(Section):
+    id: Name | None = None
+    type: Name
+    count: Count = 1
+    state: Annotated[State, BeforeValidator(lambda text: str(text).lower())] = State.READY
+    running: Annotated[list[Amounts], Field(fail_fast=True)] = []
+    busy: bool | None = None
+    idle_s: Duration = 0.0
+    holds: Annotated[list[HoldEntry], Field(fail_fast=True)] = []
+    # A plan's `launch` entry has these too, and is fed back whole.
+    reason: str = ""
+    runner_up: str = ""
+
+
+class DemandFile(Section):
+    demand: DemandEntries = []
+    gangs: Annotated[list[GangEntry], Field(max_length=limits.MAX_SHAPES, fail_fast=True)] = []
+    requests: Annotated[list[RequestEntry], Field(max_length=limits.MAX_REQUESTS, fail_fast=True)] = []
+    nodes: Annotated[list[NodeEntry], Field(max_length=limits.MAX_NODES, fail_fast=True)] = []
+
+
+@dataclass(frozen=True, slots=True)
+class StatedNode:
+    id: str
+    type: InstanceType
+    state: State
+    running: tuple[Resources, ...]
+    busy: bool
+    idle_s: float
+    holds: tuple[Hold, ...]
+
+
+@dataclass(frozen=True)
+class Situation:
+    """Each demand, gang and request is named by its index in the file."""
+
+    demand: tuple[Demand, ...]
+    gangs: tuple[Gang, ...]
+    requests: tuple[Request, ...]
+    headroom: Bundles
+    nodes: tuple[StatedNode, ...] = ()
+
+
+def load_situation(path: Path, types: Mapping[str, InstanceType], headroom: Bundles) -> Situation:
+    document = parse_document(read_text(path), str(path))
+    try:
+        file = validated(DemandFile, document.data)
+        situation = Situation(
+            tuple(Demand(entry.shape, entry.count, entry.priority, str(i)) for i, entry in enumerate(file.demand)),
+            tuple(
+                Gang(str(i), entry.strategy, entry.listed(), entry.priority, frozenset(entry.placed_on))
+                for i, entry in enumerate(file.gangs)
+            ),
+            tuple(_requests(file.requests)),
+            headroom,
+        )
+        return replace(situation, nodes=tuple(_nodes(file.nodes, types, situation)))
+    except BadInput as error:
+        raise BadInput(document.located(str(error), error.at)) from None
+
+
+def _requests(entries: list[RequestEntry]) -> Iterator[Request]:
+    names = set()
+    for index, entry in enumerate(entries):
+        if "name" in entry.model_fields_set:
+            if entry.name in names:
+                raise BadInput(f"{entry.name} is given twice", "requests", index, "name")
+            names.add(entry.name)
+        yield entry.request(str(index))
+
+
+def _nodes(entries: list[NodeEntry], types: Mapping[str, InstanceType], situation: Situation) -> Iterator[StatedNode]:
+    if sum(entry.count for entry in entries) > limits.MAX_NODES:
+        raise BadInput(f"over the limit of {limits.MAX_NODES:,} nodes", "nodes")
+    taken: set[str] = set()
+    for index, entry in enumerate(entries):
+        if entry.type not in types:
+            raise BadInput(
+                f"{entry.type} is not in the config{did_you_mean(entry.type, types)}", "nodes", index, "type"
+            )
+        kind, running = types[entry.type], tuple(entry.running)
+        if not (used := Resources.total(running)).fits_in(kind.resources):
+            raise BadInput(f"adds up to {used}, and {kind.name} has {kind.resources}", "nodes", index, "running")
+        holds = tuple(_hold(hold, situation, "nodes", index, "holds", place) for place, hold in enumerate(entry.holds))
+        busy = bool(running) if entry.busy is None else entry.busy
+        name = entry.id or f"nodes[{index}]"
+        for node_id in (name,) if entry.count == 1 else (f"{name}-{number}" for number in range(entry.count)):
+            if node_id in taken:
+                raise BadInput(f"{node_id} is given twice", "nodes", index, "id")
+            taken.add(node_id)
+            if entry.state is not State.GONE:
+                yield StatedNode(node_id, kind, entry.state, running, busy, entry.idle_s, holds)
+
+
+def _hold(entry: HoldEntry, situation: Situation, *at: str | int) -> Hold:
+    named = [(kind, index) for kind in Kind if (index := getattr(entry, kind)) is not None]
+    if len(named) != 1:
+        raise BadInput("expected one of demand, gang, request or headroom, with its index", *at)
+    ((kind, index),) = named
+    try:
+        if kind is Kind.DEMAND:
+            return Hold(kind, str(index), situation.demand[index].shape, entry.count)
+        if kind is Kind.HEADROOM:
+            return Hold(kind, "", situation.headroom[index][0], entry.count)
+        bundles = (situation.gangs[index] if kind is Kind.GANG else situation.requests[index]).bundles
+    except IndexError:
+        raise BadInput(f"there is no {kind} with index {index}", *at, kind.value) from None
+    if entry.resources is None and len(bundles) != 1:
+        raise BadInput(f"expected resources, to say which bundles of {kind} {index} these are", *at)
+    shape = bundles[0][0] if entry.resources is None else Shape(entry.resources, Selector.parse(entry.labels))
+    return Hold(kind, str(index), shape, entry.count)

@@ -1,0 +1,117 @@
+"""The parts that schemas are made of, and the one message that a wrong value gets."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
+
+from autoscaler.model import limits
+from autoscaler.model.amounts import Resources
+from autoscaler.model.demand import Shape
+from autoscaler.model.errors import BadInput, did_you_mean, shown
+from autoscaler.model.labels import Selector, parse_labels
+from autoscaler.model.values import (
+    parse_count,
+    parse_duration,
+    parse_name,
+    parse_positive_duration,
+    parse_price,
+    parse_priority,
+)
+
+SectionT = TypeVar("SectionT", bound=BaseModel)
+WrittenAmounts = dict[str, float | str] | None
+WrittenLabels = dict[str, str | float | bool] | None
+
+
+def read_by(parse: Callable[[Any], Any], written_as: Any) -> PlainValidator:
+    return PlainValidator(lambda value: parse(value), json_schema_input_type=written_as)
+
+
+def as_list(value: object) -> object:
+    """One item may be written without its list."""
+    return [value] if isinstance(value, str) else value
+
+
+Count = Annotated[int, read_by(parse_count, int | str)]
+Priority = Annotated[int, read_by(parse_priority, int | str)]
+Price = Annotated[float, read_by(parse_price, float | str)]
+Duration = Annotated[float, read_by(parse_duration, float | str)]
+PositiveDuration = Annotated[float, read_by(parse_positive_duration, float | str)]
+Name = Annotated[str, read_by(parse_name, str)]
+Amounts = Annotated[Resources, read_by(Resources.parse, WrittenAmounts)]
+Labels = Annotated[dict[str, str], read_by(parse_labels, WrittenLabels)]
+LabelSelector = Annotated[Selector, read_by(Selector.parse, WrittenLabels)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
+
+
+class Section(BaseModel):
+    """A mapping with known keys. A key with nothing after it is the same as one left out."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, written: object) -> object:
+        if written is None or isinstance(written, cls):
+            return written or {}
+        if not isinstance(written, Mapping):
+            raise BadInput(
+                f"expected a mapping with keys such as {next(iter(cls.model_fields), '')}, got {shown(written)}"
+            )
+        for key in written:
+            if key not in cls.model_fields and cls.model_config["extra"] == "forbid":
+                hint = did_you_mean(str(key), cls.model_fields) or f"; expected one of: {', '.join(cls.model_fields)}"
+                raise BadInput(f"unknown key{hint}", str(key))
+        return {key: value for key, value in written.items() if value is not None}
+
+
+class BundleEntry(Section):
+    resources: Amounts
+    """What one bundle needs, all on one node."""
+    count: Count = 1
+    labels: LabelSelector = Field(default_factory=Selector)
+    """The labels that its node must have: value, !value, in(a,b) or !in(a,b)."""
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.resources, self.labels)
+
+
+class DemandEntry(BundleEntry):
+    priority: Priority = 0
+
+
+BundleEntries = Annotated[list[BundleEntry], Field(max_length=limits.MAX_SHAPES, fail_fast=True)]
+DemandEntries = Annotated[list[DemandEntry], Field(max_length=limits.MAX_SHAPES, fail_fast=True)]
+
+_EXPECTED = {
+    "dict_type": "a mapping",
+    "list_type": "a list",
+    "tuple_type": "a list",
+    "string_type": "text",
+    "bool_type": "true or false",
+    "bool_parsing": "true or false",
+}
+
+
+def validated(schema: type[SectionT], written: object, *at: str | int) -> SectionT:
+    try:
+        return schema.model_validate(written)
+    except ValidationError as error:
+        raise first_problem(error.errors(include_url=False)[0]).under(*at) from None
+
+
+def first_problem(detail: Mapping[str, Any]) -> BadInput:
+    """One of pydantic's error details, in this project's words."""
+    path = [key for key in detail["loc"] if key != "[key]"]
+    context = detail.get("ctx", {})
+    if isinstance(cause := context.get("error"), BadInput):
+        return cause.under(*path)
+    if detail["type"] == "missing":
+        return BadInput("is required", *path)
+    if detail["type"] == "too_long":
+        return BadInput(f"is over the limit of {context['max_length']:,} entries", *path)
+    expected = _EXPECTED.get(detail["type"]) or context.get("expected")
+    problem = f"expected {expected}" if expected else detail["msg"].replace("Input should be", "expected")
+    return BadInput(f"{problem.removeprefix('Value error, ')}, got {shown(detail.get('input'))}", *path)

@@ -1,0 +1,73 @@
+"""From a file or a dict to a checked `Config`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from autoscaler.config.cluster import Config, PluginChoice, instance_type
+from autoscaler.config.document import Document, parse_document
+from autoscaler.config.fields import validated
+from autoscaler.config.prices import with_price_file
+from autoscaler.config.schema import ConfigFile, PluginEntry
+from autoscaler.config.text import read_text
+from autoscaler.model.errors import BadInput
+
+Role = Literal["provider", "engine"]
+FindPlugin = Callable[[Role, str], Any]
+
+
+def load_config(source: Path | Mapping[str, Any], find_plugin: FindPlugin) -> Config:
+    if isinstance(source, Path):
+        return parse_config(read_text(source), source, find_plugin)
+    return _checked(Document("config", source), Path.cwd(), find_plugin)
+
+
+def parse_config(text: str, path: Path, find_plugin: FindPlugin) -> Config:
+    document = parse_document(text, str(path))
+    if document.data is None:
+        raise BadInput(f"{path}: is empty; expected a config with available_instance_types")
+    return _checked(document, path.absolute().parent, find_plugin)
+
+
+def _checked(document: Document, folder: Path, find_plugin: FindPlugin) -> Config:
+    try:
+        settings = validated(ConfigFile, document.data)
+        types = tuple(instance_type(name, entry, settings) for name, entry in settings.available_instance_types.items())
+        provider = _choose("provider", settings.provider, find_plugin)
+        engine = _choose("engine", settings.engine, find_plugin)
+        config = with_price_file(Config(settings, types, provider, engine, folder, document=document))
+        return _checked_by_plugins(config, find_plugin)
+    except BadInput as error:
+        raise BadInput(document.located(str(error), error.at)) from None
+
+
+def _choose(role: Role, entry: PluginEntry | None, find_plugin: FindPlugin) -> PluginChoice | None:
+    if entry is None or entry.type.lower() == "none":
+        return None
+    name = entry.type.lower()
+    try:
+        plugin = find_plugin(role, name)
+    except BadInput as error:
+        raise error.under(role, "type") from None
+    return PluginChoice(name, validated(plugin.Settings, entry.model_extra, role))
+
+
+def _checked_by_plugins(config: Config, find_plugin: FindPlugin) -> Config:
+    choices: dict[Role, PluginChoice | None] = {"provider": config.provider, "engine": config.engine}
+    plugins = [find_plugin(role, choice.name) for role, choice in choices.items() if choice]
+    if not any(getattr(plugin, "LOOKS_UP_SIZES", False) for plugin in plugins):
+        for kind in config.types:
+            if kind.match is not None:
+                raise BadInput(
+                    "needs a provider that can look types up", "available_instance_types", kind.name, "match"
+                )
+        unsized = [
+            config.document.located("has no resources, so only min_workers buys it", ("available_instance_types", name))
+            for name in (kind.name for kind in config.types if not kind.resources)
+        ]
+        config = replace(config, warnings=(*config.warnings, *unsized))
+    for plugin in plugins:
+        if hasattr(plugin, "check"):
+            config = plugin.check(config)
+    return config

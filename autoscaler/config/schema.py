@@ -1,0 +1,185 @@
+"""The keys of the config file. Their docstrings become the JSON Schema's descriptions."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from autoscaler.config.fields import (
+    BundleEntries,
+    Count,
+    Duration,
+    Labels,
+    Name,
+    PositiveDuration,
+    Price,
+    Section,
+    Texts,
+    WrittenAmounts,
+    read_by,
+)
+from autoscaler.model import limits
+from autoscaler.model.amounts import parse_amounts
+from autoscaler.model.catalogue import Market
+from autoscaler.model.errors import BadInput, shown
+from autoscaler.model.values import parse_duration, parse_number
+
+_MARKETS = {
+    "ondemand": {Market.ON_DEMAND},
+    "spot": {Market.SPOT},
+    "both": {Market.ON_DEMAND, Market.SPOT},
+}
+
+
+def _parse_markets(written: object) -> tuple[Market, ...]:
+    names = written if isinstance(written, list) and written else [written]
+    found = [_MARKETS.get(re.sub(r"[-_ ]", "", str(name).lower()), set()) for name in names]
+    if not all(found):
+        raise BadInput(f"expected spot, on-demand or both, got {shown(written)}")
+    return tuple(sorted(set().union(*found)))
+
+
+def _parse_idle_timeout(written: object) -> float | Literal["auto"]:
+    return "auto" if str(written).lower() == "auto" else parse_duration(written)
+
+
+def _parse_speed(written: object) -> float:
+    return float(parse_number(written, "a number", limits.MAX_COUNT))
+
+
+IdleTimeout = Annotated[float | Literal["auto"], read_by(_parse_idle_timeout, float | str)]
+
+
+class TypeEntry(Section):
+    resources: Annotated[dict[str, int], read_by(parse_amounts, WrittenAmounts)] = {}
+    """What one node offers. On aws, what is left out is looked up."""
+    price: Price | None = None
+    """Dollars an hour. Left out, it is looked up or estimated."""
+    spot_price: Price | None = None
+    """Dollars an hour on the spot market."""
+    min_workers: Count = 0
+    """Nodes of this type that are always up."""
+    max_workers: Count | None = None
+    """The most nodes of this type."""
+    labels: Labels = {}
+    """For label selectors."""
+    dedicated: bool = False
+    """Buy it only for work that needs what it alone offers, or that selects it by a label."""
+    idle_timeout: IdleTimeout | None = None
+    """Overrides the cluster's."""
+    join_timeout: PositiveDuration | None = None
+    """Overrides the cluster's."""
+    node_config: dict[str, Any] = {}
+    """The provider's own parameters."""
+    setup_commands: Texts = ()
+    """Shell commands that a node runs before it joins, after the cluster's."""
+    market: Annotated[tuple[Market, ...], read_by(_parse_markets, str | list[str])] | None = None
+    """spot, on-demand or both."""
+    subnets: Texts = ()
+    """The subnets to launch in; a zone that is out of stock gives way to the next."""
+    match: dict[str, Any] | None = None
+    """On aws: bounds on CPU, memory, GPU and architecture. The entry stands for every type within them."""
+
+    @model_validator(mode="after")
+    def _minimum_within_maximum(self) -> Self:
+        if self.max_workers is not None and self.min_workers > self.max_workers:
+            raise BadInput(f"{self.min_workers} is over this type's max_workers of {self.max_workers}", "min_workers")
+        return self
+
+
+class PluginEntry(Section):
+    """A provider or an engine. Its other keys are the plug-in's own."""
+
+    model_config = ConfigDict(extra="allow")
+    type: Name
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, written: object) -> object:
+        return {"type": written} if isinstance(written, str) else written
+
+
+class ApiEntry(Section):
+    host: Name = "127.0.0.1"
+    """The address to listen on."""
+    port: Annotated[Count, Field(le=65535)] | None = None
+    """Left out, the port of the last run, or any free one."""
+    tls_cert: str | None = None
+    """A PEM certificate file, to serve HTTPS."""
+    tls_key: str | None = None
+    """Its private key, unless the certificate file holds it."""
+    public_url: Name | None = None
+    """Where nodes reach the API, if that differs from where it listens."""
+
+
+class ConsolidationEntry(Section):
+    enabled: bool = False
+    """Act on savings, for work that is marked movable. They are reported either way."""
+    max_nodes: Count = 1
+    """The disruption budget: the most nodes that are being emptied at once."""
+
+
+class ConfigFile(Section):
+    cluster_name: Name = "default"
+    """Tags the cluster's instances and names its state folder."""
+    max_workers: Count | None = None
+    """The most nodes, all types together."""
+    max_hourly_cost: Price | None = None
+    """The most dollars an hour, all types together."""
+    idle_timeout: IdleTimeout = 300.0
+    """How long a node may idle before it is drained, or auto."""
+    interval: PositiveDuration = 5.0
+    """The time between decisions."""
+    join_timeout: PositiveDuration = 600.0
+    """A node that has not joined by then is replaced."""
+    silence_timeout: PositiveDuration = 300.0
+    """A node that the engine has not heard from for this long is replaced."""
+    drain_timeout: PositiveDuration = 600.0
+    """A drain that has no answer by then is called off, and the node stays."""
+    settle_time: Duration = 180.0
+    """How long after joining a node's resources are taken as a measurement."""
+    max_blind_time: PositiveDuration | None = None
+    """Once the engine has been silent for this long, every node is terminated, busy or not."""
+    spot_wait: Duration = 0.0
+    """How long to wait for spot stock before buying the next cheapest."""
+    upscaling_speed: Annotated[float, read_by(_parse_speed, float | str)] | None = None
+    """The most nodes booting at once, as a multiple of those that are ready, and at least 5. Requests bypass it."""
+    headroom: BundleEntries = []
+    """Bundles that are kept free, so that the next task does not wait for a boot."""
+    max_replacing: Count = 3
+    """How many nodes are replaced at once after an edit to their launch parameters; 0 replaces none."""
+    consolidation: ConsolidationEntry = Field(default_factory=ConsolidationEntry)
+    price_file: str | None = None
+    """A CSV file of prices, relative to this file."""
+    setup_commands: Texts = ()
+    """Shell commands that every node runs before it joins."""
+    api: ApiEntry = Field(default_factory=ApiEntry)
+    provider: PluginEntry | None = None
+    engine: PluginEntry | None = None
+    available_instance_types: Annotated[dict[Name, TypeEntry], Field(max_length=limits.MAX_TYPES)]
+    """The catalogue, by name."""
+
+    @field_validator("cluster_name")
+    @classmethod
+    def _safe_in_paths_and_filters(cls, name: str) -> str:
+        if not re.fullmatch(r"\w[\w.-]{0,62}", name, re.ASCII):
+            raise BadInput(f"expected up to 63 letters, digits, dots, dashes and underscores, got {shown(name)}")
+        return name
+
+    @model_validator(mode="after")
+    def _minimums_within_limits(self) -> Self:
+        entries = self.available_instance_types.values()
+        if not entries:
+            raise BadInput("expected at least one instance type", "available_instance_types")
+        nodes = sum(entry.min_workers for entry in entries)
+        if nodes > limits.MAX_NODES:
+            raise BadInput(f"min_workers add up to over the limit of {limits.MAX_NODES:,}", "available_instance_types")
+        if self.max_workers is not None and nodes > self.max_workers:
+            raise BadInput(
+                f"{self.max_workers} is below the types' min_workers, which add up to {nodes}", "max_workers"
+            )
+        cost = sum(entry.min_workers * (entry.spot_price or entry.price or 0) for entry in entries)
+        if self.max_hourly_cost is not None and cost > self.max_hourly_cost + 1e-9:
+            message = f"{self.max_hourly_cost:g} is below what the types' min_workers cost, {cost:g}"
+            raise BadInput(message, "max_hourly_cost")
+        return self

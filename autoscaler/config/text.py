@@ -1,0 +1,46 @@
+"""A user's file as text, however it was saved."""
+
+import codecs
+from pathlib import Path
+
+from autoscaler.model import limits
+from autoscaler.model.errors import BadInput
+
+# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+
+
+def read_text(path: Path, most_bytes: int = limits.MAX_FILE_BYTES) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(most_bytes + 1)
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be read: {error.strerror}") from None
+    if len(data) > most_bytes:
+        raise BadInput(f"{path}: is over the limit of {most_bytes // 2**20} MiB")
+    try:
+        text = _decode(data)
+    except UnicodeDecodeError:
+        raise BadInput(f"{path}: is cut off or is not text; save it as UTF-8") from None
+    if "\0" in text:
+        raise BadInput(f"{path}: is not a text file; save it as UTF-8")
+    # Ctrl-Z is the end-of-file mark of some Windows tools.
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")
+
+
+def _decode(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding)
+    if b"\0" in data[:2]:
+        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
+    try:
+        return data.decode("utf-8")
+    except UnicodeDecodeError:
+        return data.decode("cp1252")
