@@ -1,0 +1,1 @@
+"""Snapshot -> Plan. Pure: no I/O, clock, logging or unseeded randomness."""

@@ -1,0 +1,98 @@
+"""What the planner is given, and what it answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from autoscaler.model.amounts import Resources
+from autoscaler.model.catalogue import InstanceType
+from autoscaler.model.demand import Bundles, Demand, Gang, Hold, Kind, Request, Shape
+from autoscaler.model.lifecycle import SERVING, State
+
+
+@dataclass(frozen=True, slots=True)
+class Buyable:
+    """A type as it can be bought right now."""
+
+    type: InstanceType
+    price: float  # of its cheapest offering that is not resting
+    available: int | None = None  # the most that can be launched now, the config's limits aside
+    why_not: str = ""  # why no more than `available`
+
+
+@dataclass(slots=True)
+class NodeView:
+    id: str
+    type_name: str  # may be missing from the catalogue; empty for a node that is not ours
+    state: State
+    total: Resources
+    free: Resources
+    labels: Mapping[str, str]
+    price: float = 0.0
+    owned: bool = True  # others are capacity, count toward no limit, and are never terminated
+    busy: bool = False
+    idle_s: float = 0.0
+    idle_timeout: float = 300.0
+    leaving: bool = False  # counts toward the limits but offers nothing, and the loop sees to its end
+    holds: tuple[Hold, ...] = ()  # what it was bought or last kept for
+    free_gpus: tuple[int, ...] | None = None  # by device, where known; else `free` is taken to be unfragmented
+
+    @property
+    def serving(self) -> bool:
+        return self.state in SERVING and not self.leaving
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    types: tuple[Buyable, ...]
+    nodes: tuple[NodeView, ...] = ()  # oldest first
+    demand: tuple[Demand, ...] = ()
+    gangs: tuple[Gang, ...] = ()
+    requests: tuple[Request, ...] = ()
+    headroom: Bundles = ()  # kept free, once everything else is served
+    max_workers: int | None = None
+    max_hourly_cost: float | None = None
+    upscaling_speed: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    type_name: str
+    count: int
+    holds: tuple[Hold, ...]  # on each one of the nodes
+    reason: str  # what they are for, such as "pending 4 x {CPU 1}"
+    runner_up: str = ""  # what came second, and at what price
+
+
+@dataclass(frozen=True, slots=True)
+class Termination:
+    node_id: str
+    reason: str
+
+
+class Cause(StrEnum):
+    IMPOSSIBLE = "impossible"  # no type or node could ever hold it
+    LIMIT = "limit"  # max_workers or max_hourly_cost
+    UNAVAILABLE = "unavailable"  # stock, quota or back-off
+    PACED = "paced"  # upscaling_speed
+
+
+@dataclass(frozen=True, slots=True)
+class Unplaced:
+    kind: Kind
+    name: str
+    shape: Shape | None  # None for a whole gang
+    count: int
+    cause: Cause
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    launch: tuple[Launch, ...] = ()
+    terminate: tuple[Termination, ...] = ()
+    unplaced: tuple[Unplaced, ...] = ()
+    placed: Mapping[str, tuple[Hold, ...]] = field(default_factory=dict)  # on the snapshot's nodes, by id
+    kept: Mapping[str, str] = field(default_factory=dict)  # why each idle or booting node that is needed stays
+    hourly_cost: float = 0.0  # of the launches
+    lower_bound: float = 0.0  # no launches that serve the same bundles cost less
