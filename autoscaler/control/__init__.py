@@ -1,0 +1,1 @@
+"""The loop, its ledger, and the ports through which it sees and acts."""

@@ -1,0 +1,1 @@
+"""What the loop needs from the outside world. Each docstring here is the contract."""

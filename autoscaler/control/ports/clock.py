@@ -1,0 +1,25 @@
+import time
+from typing import Protocol
+
+
+class Clock(Protocol):
+    def now(self) -> float:
+        """Seconds since the epoch. Times are stored, so they must mean the same after a restart."""
+
+
+class SystemClock:
+    """The wall clock as it stood at start-up, run on steadily: a step of the system time fires no deadline."""
+
+    def __init__(self) -> None:
+        self._offset = time.time() - time.monotonic()
+
+    def now(self) -> float:
+        return self._offset + time.monotonic()
+
+
+class VirtualClock:
+    def __init__(self, start: float = 0.0) -> None:
+        self.time = start
+
+    def now(self) -> float:
+        return self.time

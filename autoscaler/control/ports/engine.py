@@ -1,0 +1,108 @@
+"""Whoever runs the tasks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from autoscaler.config.cluster import Config
+from autoscaler.control.ports.clock import Clock, SystemClock
+from autoscaler.model.amounts import Resources
+from autoscaler.model.catalogue import InstanceType
+from autoscaler.model.demand import Bundles, Demand, Gang, Request
+from autoscaler.planner.snapshot import Plan, Snapshot
+
+
+@dataclass(frozen=True)
+class EngineContext:
+    config: Config  # as it was at start-up
+    state_dir: Path
+    clock: Clock = field(default_factory=SystemClock)
+    api_url: str = ""  # where nodes reach the loop's API
+    api_token: str = field(default="", repr=False)
+    dry_run: bool = False  # start nothing, and leave nothing behind in the engine
+
+
+@dataclass(slots=True)
+class Member:
+    """One node as the engine sees it, with all of its workers together."""
+
+    id: str  # the instance's id; a node that the loop did not launch may have any other
+    total: Resources  # CPU and memory may be left out where the engine does not know them
+    free: Resources
+    busy: bool  # the engine's word that something would be lost, not a sum of resources
+    labels: Mapping[str, str] = field(default_factory=dict)
+    idle_s: float | None = None  # lets the loop notice tasks that came and went between two looks
+    free_gpus: tuple[int, ...] | None = None
+    running: Bundles = ()  # where known
+    movable: bool = False  # the user has marked all that runs here as safe to restart elsewhere
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    members: tuple[Member, ...] = ()
+    demand: tuple[Demand, ...] = ()
+    gangs: tuple[Gang, ...] = ()
+    requests: tuple[Request, ...] = ()
+    warnings: tuple[str, ...] = ()  # each is logged once, when it first appears
+    unheard: bool = False  # for an engine that reports to us: nobody has, so missing members prove nothing
+
+
+class Drain(StrEnum):
+    DONE = "done"  # it holds nothing and will be given nothing; also the answer for an unknown node
+    PENDING = "pending"  # ask again
+    REFUSED = "refused"  # it is busy, and serves on
+
+
+@dataclass(frozen=True)
+class Report:
+    """A tick's outcome, for engines that show the autoscaler's state themselves."""
+
+    snapshot: Snapshot
+    plan: Plan
+    launch_failures: Mapping[str, str]  # by type
+
+
+class Engine(ABC):
+    """All but `join_script` and `forget` are called off the loop's thread, several at a time, and need time-outs."""
+
+    @abstractmethod
+    def observe(self) -> Observation:
+        """Demand and members at one moment. Raises rather than answer in part."""
+
+    @abstractmethod
+    def drain(self, node_id: str) -> Drain:
+        """Gives the node up if, and only if, nothing is lost by it. The check and the act are one step."""
+
+    @abstractmethod
+    def join_script(self, kind: InstanceType) -> str:
+        """Bash that runs a worker of this type in the foreground. It holds no secret, and does no I/O to be made.
+
+        It can read AUTOSCALER_NODE_ID (the member's id), AUTOSCALER_PYTHON, the `secrets`, and for each of CPU, GPU
+        and memory that the type has, AUTOSCALER_CPU, AUTOSCALER_GPU and AUTOSCALER_MEMORY (bytes): what to announce,
+        after the machine was measured. AUTOSCALER_RESOURCES has all of the node's resources, as JSON.
+        """
+
+    def secrets(self) -> Mapping[str, str]:
+        """Environment variables that the provider passes to nodes by a private way."""
+        return {}
+
+    def cordon(self, node_id: str) -> None:  # noqa: B027
+        """Gives the node no new work, if the engine can. What runs there goes on."""
+
+    def uncordon(self, node_id: str) -> None:  # noqa: B027
+        """Undoes `cordon`, or a drain that is still pending, if the engine can."""
+
+    def evict(self, node_id: str) -> Drain:
+        """Like `drain`, but work that the user has marked movable is restarted elsewhere."""
+        return self.drain(node_id)
+
+    def forget(self, node_id: str) -> None:  # noqa: B027
+        """The instance is gone. Does no I/O."""
+
+    def report(self, report: Report) -> None:  # noqa: B027
+        """Called after each decision."""
+
+    def close(self) -> None:  # noqa: B027
+        """Frees connections, and stops what the engine itself has started."""

@@ -1,0 +1,163 @@
+"""Where nodes come from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Literal
+
+from autoscaler.config.cluster import Config
+from autoscaler.control.ports.clock import Clock, SystemClock
+from autoscaler.model.catalogue import InstanceType, Market, Offering
+from autoscaler.model.errors import AutoscalerError
+
+
+@dataclass(frozen=True)
+class ProviderContext:
+    config: Config  # as it was at start-up
+    state_dir: Path
+    clock: Clock = field(default_factory=SystemClock)
+    # Environment variables that nodes need and nobody else may read. Empty outside `run`.
+    secrets: Callable[[], Mapping[str, str]] = dict
+
+    @property
+    def cluster_name(self) -> str:
+        return self.config.settings.cluster_name
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """One launch. It is in the ledger before the provider sees it, and a replay is equal to it."""
+
+    token: str  # 32 hexadecimal digits
+    owner: str
+    type_name: str
+    fingerprint: str
+    offering: Offering
+    count: int
+    request: Mapping[str, Any]  # from `Provider.prepare`
+
+
+class Phase(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    BROKEN = "broken"  # exists and will never serve, such as a stopped instance: the loop terminates it
+    ENDING = "ending"
+    ENDED = "ended"
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    """Token, owner, type and fingerprint are the order's, and are stored with the instance as it is created."""
+
+    id: str
+    phase: Phase
+    token: str
+    owner: str
+    type_name: str
+    fingerprint: str = ""
+    market: Market = Market.ON_DEMAND
+    zone: str = ""
+    launched_at: float | None = None
+    leave_by: float | None = None  # from then on it takes no new work, as its wall time is running out
+    reclaimed: bool = False  # ended by the provider, through no fault of its type
+    detail: str = ""  # why it waits, broke or ended
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """The provider is about to take an instance back."""
+
+    instance_id: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Resolved:
+    types: tuple[InstanceType, ...]
+    warnings: tuple[str, ...] = ()
+
+
+class Rejected(AutoscalerError):
+    """This call launched nothing. The subclass names the remedy."""
+
+
+class NoStock(Rejected):
+    """Try another offering. With scope `subnet`, no type can be had in that subnet."""
+
+    def __init__(self, message: str, scope: Literal["offering", "subnet"] = "offering") -> None:
+        super().__init__(message)
+        self.scope = scope
+
+
+class QuotaExceeded(Rejected):
+    """Wait for quota. It holds back the offering's quota group, or with scope `all`, every launch."""
+
+    def __init__(self, message: str, scope: Literal["group", "all"] = "group") -> None:
+        super().__init__(message)
+        self.scope = scope
+
+
+class TooLarge(Rejected):
+    """Ask for fewer at once."""
+
+
+class TokenSpent(Rejected):
+    """What the token launched has ended already. Use a new one."""
+
+
+class Misconfigured(Rejected):
+    """Tell the operator. It says nothing about an earlier call with the same token."""
+
+    def __init__(self, message: str, scope: Literal["type", "market", "all"] = "type") -> None:
+        super().__init__(message)
+        self.scope = scope
+
+
+class Provider(ABC):
+    """All but `prepare` are called off the loop's thread, several at a time, and may block for a while."""
+
+    listing_lag: float = 0.0  # how long a new instance may be missing from `list`
+    stops_nodes_on_exit: bool = False
+
+    def resolve(self, config: Config) -> Resolved:
+        """The config's types, with what the provider can add: sizes, prices, offerings.
+
+        Called at start-up, after each edit, and every few minutes. Raises BadInput for a type that cannot exist.
+        """
+        return Resolved(config.types)
+
+    def diagnose(self, config: Config) -> Sequence[str]:
+        """Everything that would make a launch fail, found without launching."""
+        return []
+
+    @abstractmethod
+    def prepare(self, kind: InstanceType, offering: Offering, join_script: str) -> Mapping[str, Any]:
+        """All that `launch` needs beyond the rest of the order, as JSON data with no secret. Does no I/O."""
+
+    @abstractmethod
+    def launch(self, order: Order) -> Sequence[Instance]:
+        """Starts between one and `order.count` instances. A replay starts none, and returns the same ones.
+
+        Raises a `Rejected` only where it is sure that the call started nothing. After any other error the loop looks
+        for the token in `list`, and then replays the order.
+        """
+
+    @abstractmethod
+    def list(self) -> Sequence[Instance]:
+        """Every instance of this cluster, whoever its owner, and of no other. Raises rather than leave one out.
+
+        Ended ones may be included, to tell why they ended.
+        """
+
+    @abstractmethod
+    def terminate(self, ids: Sequence[str]) -> None:
+        """Ends these. An id that is gone is no error, and one that cannot be ended does not spare the others."""
+
+    def notices(self) -> Sequence[Notice]:
+        """The warnings that have arrived since the last call."""
+        return ()
+
+    def close(self) -> None:  # noqa: B027
+        """Frees connections. Ends no instance."""
