@@ -1,0 +1,64 @@
+"""Serves the API from a thread of its own."""
+
+import socket
+import threading
+import time
+from pathlib import Path
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from autoscaler.model.errors import AutoscalerError, BadInput
+
+_EVERY_INTERFACE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class ApiServer:
+    """The port is taken at once, so that its number is known, and a clash found, before anything is launched."""
+
+    def __init__(self, host: str, port: int, certificate: Path | None = None, key: Path | None = None) -> None:
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            self._socket = socket.create_server((host, port), family=family, backlog=1024)
+        except OSError as error:
+            raise AutoscalerError(f"cannot listen on {host}:{port}: {error.strerror}; choose another --port") from None
+        self._certificate, self._key = certificate, key
+        self._running: tuple[uvicorn.Server, threading.Thread] | None = None
+        self.port: int = self._socket.getsockname()[1]
+        self.url = self._url(_EVERY_INTERFACE.get(host, host))
+        self.url_from_elsewhere = self._url(socket.gethostname()) if host in _EVERY_INTERFACE else self.url
+
+    def _url(self, host: str) -> str:
+        return f"{'https' if self._certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{self.port}"
+
+    def start(self, app: ASGIApp) -> None:
+        config = uvicorn.Config(
+            app,
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            timeout_graceful_shutdown=2,
+            ssl_certfile=self._certificate,
+            ssl_keyfile=self._key,
+        )
+        try:
+            config.load()
+        except OSError as error:
+            raise BadInput(f"api.tls_cert {self._certificate} and its key cannot be used: {error}") from None
+        server = uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=([self._socket],), name="api", daemon=True)
+        thread.start()
+        self._running = server, thread
+        while not server.started:
+            if not thread.is_alive():
+                raise AutoscalerError("the API server did not start")
+            time.sleep(0.01)
+
+    def close(self) -> None:
+        if self._running:
+            server, thread = self._running
+            server.should_exit = True
+            thread.join(5)
+        self._socket.close()

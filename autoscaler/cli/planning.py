@@ -1,0 +1,29 @@
+"""`plan`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from autoscaler.cli.options import AsJson, ConfigPath, Online
+
+
+def plan(
+    config: ConfigPath,
+    demand: Annotated[Path, typer.Argument(metavar="DEMAND", help="Demand and nodes, in YAML or JSON.")],
+    as_json: AsJson = False,
+    online: Online = False,
+) -> None:
+    """Make one decision, offline."""
+    from autoscaler.service.offline import resolve_types
+    from autoscaler.service.one_plan import decide_once
+    from autoscaler.service.plugins import read_config
+
+    loaded = read_config(config)
+    resolved = resolve_types(loaded, online)
+    decision = decide_once(loaded, resolved.types, demand)
+    for warning in (*loaded.warnings, *resolved.warnings):
+        print(f"warning: {warning}", file=sys.stderr)
+    print(json.dumps(decision.plain()) if as_json else decision.text())

@@ -1,0 +1,104 @@
+"""HTTP calls to the loop."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+from autoscaler.client.discovery import RunningLoop, running_loops
+from autoscaler.model.errors import AutoscalerError, BadInput
+
+_TIMEOUT = 30.0
+_HOW_TO_START = "Start one with `autoscaler run CONFIG`, or set AUTOSCALER_ADDRESS and AUTOSCALER_TOKEN to reach one."
+
+
+class LoopNotRunning(AutoscalerError, ConnectionError):
+    """No loop could be found or reached."""
+
+
+class NotFound(AutoscalerError):
+    pass
+
+
+@dataclass(frozen=True)
+class Connection:
+    address: str
+    token: str = field(repr=False)
+    certificate: str | None = None  # trusted in place of the system's authorities
+
+    def call(self, method: str, path: str, body: object = None, query: Mapping[str, object] | None = None) -> Any:
+        given = {key: value for key, value in (query or {}).items() if value is not None}
+        status, content = self._exchange(method, path + (f"?{urlencode(given)}" if given else ""), body)
+        try:
+            answer = json.loads(content)
+        except ValueError:
+            raise AutoscalerError(f"{self.address} answered {status}, and not as an autoscaler does") from None
+        if status < 300:
+            return answer
+        if status == 401:
+            raise AutoscalerError(f"the loop at {self.address} refused the token; set AUTOSCALER_TOKEN to its own")
+        detail = str(answer.get("detail", answer) if isinstance(answer, dict) else answer)
+        raise (NotFound if status == 404 else BadInput if status in (400, 413, 422) else AutoscalerError)(detail)
+
+    def _exchange(self, method: str, target: str, body: object) -> tuple[int, bytes]:
+        # Not urllib, which would hand the token to a proxy or follow a redirect with it. Imported late, as it is slow.
+        import http.client
+        import ssl
+
+        try:
+            url = urlsplit(self.address)
+            host, port = url.hostname or "", url.port
+        except ValueError:
+            host = ""
+        if not host or url.scheme not in ("http", "https"):
+            raise BadInput(f"the loop's address is {self.address!r}; expected one such as http://127.0.0.1:8799")
+        if not (self.token.isascii() and self.token.isprintable()):
+            raise BadInput("AUTOSCALER_TOKEN: expected printable ASCII characters")
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        link = http.client.HTTPConnection(host, port, timeout=_TIMEOUT)
+        try:
+            if url.scheme == "https":
+                context = ssl.create_default_context(cafile=self.certificate)
+                context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+                # The loop's own certificate identifies it better than a name, which on loopback would not match.
+                context.check_hostname = not any(self.certificate == loop.certificate for loop in _at(self.address))
+                link = http.client.HTTPSConnection(host, port, timeout=_TIMEOUT, context=context)
+            link.request(method, url.path.rstrip("/") + target, None if body is None else json.dumps(body), headers)
+            response = link.getresponse()
+            return response.status, response.read()
+        except ssl.SSLCertVerificationError as error:
+            message = f"{self.address} is not trusted ({error.verify_message}); set AUTOSCALER_CA_FILE"
+            raise AutoscalerError(message) from None
+        except (OSError, http.client.HTTPException) as error:
+            raise LoopNotRunning(
+                f"no autoscaler loop is running at {self.address} ({error}). {_HOW_TO_START}"
+            ) from None
+        finally:
+            link.close()
+
+
+def connect() -> Connection:
+    address = os.environ.get("AUTOSCALER_ADDRESS", "").strip().rstrip("/")
+    if address and "://" not in address:
+        address = f"http://{address}"
+    loop = next(iter(_at(address)), None) if address else _only_loop()
+    token = os.environ.get("AUTOSCALER_TOKEN", "").strip() or (loop.token() if loop else "")
+    certificate = os.environ.get("AUTOSCALER_CA_FILE") or (loop.certificate if loop else None)
+    return Connection(loop.address if loop else address, token, certificate)
+
+
+def _at(address: str) -> list[RunningLoop]:
+    return [loop for loop in running_loops() if loop.address == address.replace("//localhost:", "//127.0.0.1:")]
+
+
+def _only_loop() -> RunningLoop:
+    loops = running_loops()
+    loops = [loop for loop in loops if not loop.dry_run] or loops
+    if not loops:
+        raise LoopNotRunning(f"no autoscaler loop is running. {_HOW_TO_START}")
+    if len(loops) > 1:
+        choices = ", ".join(f"{loop.address} ({loop.cluster_name})" for loop in loops)
+        raise AutoscalerError(f"{len(loops)} loops are running; set AUTOSCALER_ADDRESS to one of: {choices}")
+    return loops[0]

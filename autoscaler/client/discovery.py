@@ -1,0 +1,62 @@
+"""How a user's programs find that user's running loop."""
+
+import fcntl
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class RunningLoop:
+    cluster_name: str
+    address: str
+    state_dir: str
+    certificate: str | None = None
+    dry_run: bool = False
+
+    def token(self) -> str:
+        return Path(self.state_dir, "token").read_text().strip()
+
+
+def state_home() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "autoscaler")
+
+
+def _entries_folder() -> Path:
+    # No cluster's name starts with a dot, so this is nobody's state folder.
+    return state_home() / ".running"
+
+
+@contextmanager
+def announced(loop: RunningLoop) -> Iterator[None]:
+    """The entry is locked while its loop lives, so no token goes to a port that someone else has taken since."""
+    folder = _entries_folder()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = folder / f"{uuid.uuid4().hex}.tmp"
+    with draft.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        json.dump(asdict(loop), file)
+        file.flush()
+        entry = draft.rename(draft.with_suffix(".json"))
+        try:
+            yield
+        finally:
+            entry.unlink(missing_ok=True)
+
+
+def running_loops() -> list[RunningLoop]:
+    loops = []
+    for entry in sorted(_entries_folder().glob("*.json")):
+        with suppress(OSError, ValueError), entry.open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                written = json.load(file)
+                loops.append(RunningLoop(**{field.name: written[field.name] for field in fields(RunningLoop)}))
+            else:
+                entry.unlink()
+    return loops

@@ -1,0 +1,23 @@
+"""The catalogue for commands that run without a loop."""
+
+from autoscaler.config.cluster import Config
+from autoscaler.control.ports.provider import ProviderContext, Resolved
+from autoscaler.model.errors import BadInput
+from autoscaler.service.plugins import create_provider, find_plugin
+from autoscaler.service.state_folder import StateFolder
+
+
+def provider_context(config: Config) -> ProviderContext:
+    return ProviderContext(config, StateFolder(config.settings.cluster_name).path)
+
+
+def resolve_types(config: Config, online: bool = False) -> Resolved:
+    """Offline, a provider may still add what it has looked up before. A type's size may stay unknown."""
+    try:
+        if online:
+            return create_provider(provider_context(config)).resolve(config)
+        plugin = find_plugin("provider", config.provider.name) if config.provider else None
+        resolved: Resolved = getattr(plugin, "resolve_offline", lambda _: Resolved(config.types))(config)
+        return resolved
+    except BadInput as error:
+        raise BadInput(config.document.located(str(error), error.at) if error.at else str(error)) from None

@@ -1,0 +1,179 @@
+"""A running autoscaler: the loop, its API, and their orderly start and end."""
+
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from autoscaler.api.app import create_app
+from autoscaler.api.server import ApiServer
+from autoscaler.client.connection import Connection
+from autoscaler.client.discovery import RunningLoop, announced
+from autoscaler.config.cluster import Config
+from autoscaler.config.load import parse_config
+from autoscaler.config.watch import ConfigWatcher
+from autoscaler.control.calls import ThreadedCalls
+from autoscaler.control.journal import log
+from autoscaler.control.ledger import Ledger
+from autoscaler.control.loop import Loop
+from autoscaler.control.ports.clock import SystemClock
+from autoscaler.control.ports.engine import EngineContext
+from autoscaler.control.ports.provider import ProviderContext
+from autoscaler.control.teardown import terminate_all
+from autoscaler.model.errors import AutoscalerError, BadInput, describe_error
+from autoscaler.model.values import format_price
+from autoscaler.service.plugins import create_engine, create_provider, find_plugin, read_config
+from autoscaler.service.state_folder import StateFolder
+
+_FIRST_LISTING_PATIENCE = 30.0
+_LAST_CALLS_PATIENCE = 30.0
+
+
+def config_reader(source: Path | Mapping[str, Any]) -> Callable[[], Config]:
+    """A file is watched for edits. A dict is read once."""
+    if isinstance(source, Path):
+        return ConfigWatcher(source, lambda text: parse_config(text, source, find_plugin)).current
+    config = read_config(source)
+    return lambda: config
+
+
+class Service:
+    """Entering it starts everything but the ticks, which `run` makes."""
+
+    loop: Loop
+    connection: Connection
+
+    def __init__(
+        self,
+        read: Callable[[], Config],
+        state_dir: Path | None = None,
+        port: int | None = None,
+        *,
+        adopt: bool = False,
+        dry_run: bool = False,
+        terminate_on_exit: bool = False,
+    ) -> None:
+        self._read, self._config, self._port = read, read(), port
+        self._adopt, self._dry_run, self._terminate_on_exit = adopt, dry_run, terminate_on_exit
+        self.folder = StateFolder(self._config.settings.cluster_name, state_dir)
+        self._stopping = threading.Event()
+
+    def __enter__(self) -> Self:
+        if self._config.obstacles:
+            raise BadInput("\n".join(self._config.obstacles))
+        with ExitStack() as stack:
+            self._start(stack)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def run(self) -> None:
+        """Ticks until `stop`."""
+        while not self._stopping.is_set():
+            started = time.monotonic()
+            self.loop.tick_safely()
+            interval = self.loop.context.settings.interval
+            # The pause leaves the API's threads some time even when ticks are slow.
+            self._stopping.wait(max(interval / 10, started + interval - time.monotonic()))
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _start(self, stack: ExitStack) -> None:
+        config, clock, own_folder = self._config, SystemClock(), self.folder
+        if self._dry_run:
+            own_folder = StateFolder("", Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="autoscaler-"))))
+        stack.enter_context(own_folder.locked())
+        ledger = Ledger.copy_of(self.folder.ledger) if self._dry_run else Ledger(self.folder.ledger)
+        stack.callback(ledger.close)
+        claim_for_cluster(ledger, config, self.folder)
+        token, server = own_folder.token(), self._listen(ledger)
+        stack.callback(server.close)
+        node_url = config.settings.api.public_url or server.url_from_elsewhere
+        engine = create_engine(EngineContext(config, self.folder.path, clock, node_url, token, self._dry_run))
+        if engine:
+            stack.callback(engine.close)
+        secrets = engine.secrets if engine and not self._dry_run else dict
+        provider = create_provider(ProviderContext(config, self.folder.path, clock, secrets))
+        stack.callback(provider.close)
+        try:
+            self.loop = Loop(
+                self._read, provider, engine, ledger, clock, ThreadedCalls(), adopt=self._adopt, dry_run=self._dry_run
+            )
+        except BadInput as error:
+            raise BadInput(config.document.located(str(error), error.at) if error.at else str(error)) from None
+        self._refuse_anothers_fleet()
+        server.start(create_app(self.loop, token))
+        stack.callback(self._wind_down)
+        self.connection = Connection(server.url, token, self._certificate())
+        entry = RunningLoop(
+            config.settings.cluster_name, server.url, str(own_folder.path), self._certificate(), self._dry_run
+        )
+        try:
+            stack.enter_context(announced(entry))
+        except OSError as error:
+            log.warning("clients will need AUTOSCALER_ADDRESS and AUTOSCALER_TOKEN to find this loop: %s", error)
+
+    def _certificate(self) -> str | None:
+        written = self._config.settings.api.tls_cert
+        return str(self._config.path(written)) if written else None
+
+    def _listen(self, ledger: Ledger) -> ApiServer:
+        config, api = self._config, self._config.settings.api
+        files = [config.path(written) if written else None for written in (api.tls_cert, api.tls_key)]
+        # A dry run is likely to stand beside the real loop, which has the configured port.
+        port = self._port if self._port is not None or self._dry_run else api.port
+        last_port = 0 if self._dry_run else ledger.fact("port") or 0
+        try:
+            server = ApiServer(api.host, last_port if port is None else port, *files)
+        except AutoscalerError:
+            if port is not None or not last_port:
+                raise
+            server = ApiServer(api.host, 0, *files)
+        if server.port != last_port:
+            ledger.write([("facts", "port", server.port)])
+        return server
+
+    def _refuse_anothers_fleet(self) -> None:
+        loop = self.loop
+        loop.inventory.look()
+        loop.context.calls.deliver(_FIRST_LISTING_PATIENCE, ("list",))
+        if loop.inventory.conflict and not loop.inventory.may_launch:
+            raise AutoscalerError(loop.inventory.conflict)
+
+    def _wind_down(self) -> None:
+        context = self.loop.context
+        if self._dry_run:
+            return
+        context.calls.deliver(_LAST_CALLS_PATIENCE, ("launch", "terminate"))
+        try:
+            context.fleet.save()
+        except AutoscalerError as error:
+            log.error("%s", describe_error(error))
+        if self._terminate_on_exit or context.provider.stops_nodes_on_exit:
+            if ended := terminate_all(context.provider, self.loop.ledger, self.loop.clock.now, context.fleet.owners):
+                log.info("terminated %d nodes, as the loop is stopping", len(ended))
+        elif context.fleet.nodes:
+            message = "%d nodes keep running at %s; start the loop again, or end them with `autoscaler down`"
+            log.warning(message, len(context.fleet.nodes), format_price(context.fleet.hourly_cost))
+
+
+def claim_for_cluster(ledger: Ledger, config: Config, folder: StateFolder) -> None:
+    """Under another name or provider the ledger's nodes would be missing from the listing, and so be forgotten."""
+    identity = [config.settings.cluster_name, config.provider.name if config.provider else None]
+    if config.provider:
+        identity.append(getattr(config.provider.settings, "region", None))
+    stored = ledger.fact("cluster")
+    if stored == identity:
+        return
+    if stored and ledger.read("nodes", lambda *_: None):
+        raise BadInput(
+            f"the state folder {folder.path} has running nodes of cluster {' '.join(filter(None, stored))}; "
+            "end them with `autoscaler down` and the old config, or choose another --state-dir"
+        )
+    ledger.write([("facts", "cluster", identity)])

@@ -1,0 +1,70 @@
+"""`autoscaler down`."""
+
+import contextlib
+import os
+import signal
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from autoscaler.client.discovery import running_loops
+from autoscaler.config.cluster import Config
+from autoscaler.control.journal import log
+from autoscaler.control.ledger import Ledger, LedgerError
+from autoscaler.control.ports.clock import SystemClock
+from autoscaler.control.ports.provider import Phase, ProviderContext
+from autoscaler.control.teardown import clear, terminate_all
+from autoscaler.model.errors import BadInput
+from autoscaler.service.plugins import create_provider
+from autoscaler.service.runtime import claim_for_cluster
+from autoscaler.service.state_folder import FolderInUse, StateFolder
+
+_KILL_AFTER = 90.0
+_GIVE_UP_AFTER = 100.0
+
+
+class Shutdown:
+    def __init__(self, config: Config, state_dir: Path | None) -> None:
+        name = config.settings.cluster_name
+        self._config, self._clock = config, SystemClock()
+        self._loops = [loop for loop in running_loops() if not loop.dry_run]
+        own = [Path(loop.state_dir) for loop in self._loops if loop.cluster_name == name]
+        # Without --state-dir, a loop that was started with one must still be stopped, or it would buy the fleet again.
+        self._folder = StateFolder(name, state_dir or (own[0] if len(own) == 1 else None))
+        self._provider = create_provider(ProviderContext(config, self._folder.path, self._clock))
+
+    def instance_ids(self) -> list[str]:
+        return [each.id for each in self._provider.list() if each.phase not in (Phase.ENDING, Phase.ENDED)]
+
+    def carry_out(self) -> None:
+        for loop in self._loops:
+            if Path(loop.state_dir) == self._folder.path and loop.cluster_name != self._config.settings.cluster_name:
+                raise BadInput(f"the state folder {loop.state_dir} belongs to cluster {loop.cluster_name}")
+        with ExitStack() as stack:
+            stack.callback(self._provider.close)
+            self._take_folder(stack)
+            try:
+                ledger = stack.enter_context(contextlib.closing(Ledger(self._folder.ledger)))
+                claim_for_cluster(ledger, self._config, self._folder)
+                clear(ledger, "requests", "failures")
+            except LedgerError as error:
+                log.warning("going by the instances' tags alone: %s", error)
+                ledger = Ledger()
+            terminate_all(self._provider, ledger, self._clock.now)
+
+    def _take_folder(self, stack: ExitStack) -> None:
+        started, sent = time.monotonic(), set()
+        while True:
+            try:
+                stack.enter_context(self._folder.locked())
+                return
+            except FolderInUse as in_use:
+                waited = time.monotonic() - started
+                if waited > _GIVE_UP_AFTER:
+                    raise
+                order = in_use.pid, signal.SIGKILL if waited > _KILL_AFTER else signal.SIGTERM
+                if in_use.pid and order not in sent:
+                    sent.add(order)
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(in_use.pid, order[1])
+            time.sleep(0.1)
