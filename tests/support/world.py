@@ -1,0 +1,76 @@
+"""The real loop on a fake cloud and engine, with a virtual clock."""
+
+from autoscaler.control.calls import Calls
+from autoscaler.control.ledger import Ledger
+from autoscaler.control.loop import Loop
+from autoscaler.control.ports.clock import VirtualClock
+from autoscaler.model.amounts import Resources
+from autoscaler.model.demand import Request, Shape
+from autoscaler.service.plugins import read_config
+from tests.support.fakes import FakeCloud, FakeEngine, Task
+
+TYPES = {
+    "s": {"resources": {"CPU": 4, "memory": "16GiB"}, "price": 0.20},
+    "l": {"resources": {"CPU": 16, "memory": "64GiB"}, "price": 0.80},
+    "g1": {"resources": {"CPU": 4, "GPU": 1, "memory": "16GiB"}, "price": 1.00},
+    "g4": {"resources": {"CPU": 48, "GPU": 4, "memory": "192GiB"}, "price": 5.70},
+}
+FOR_EVER = 10**9
+
+
+def shape(**resources):
+    return Shape(Resources.parse(resources))
+
+
+def types(*names, **changes):
+    """`types("l", s={"max_workers": 3})`: standard types by name, and others or changed ones by keyword."""
+    return {name: {**TYPES.get(name, {}), **changes.get(name, {})} for name in (*names, *changes)}
+
+
+class World:
+    def __init__(self, catalogue=None, *, engine=True, ledger=None, cloud_class=FakeCloud, read=None, **settings):
+        self.clock = VirtualClock()
+        self.cloud = cloud_class(self.clock)
+        self.engine = FakeEngine(self.cloud) if engine else None
+        self.ledger = ledger or Ledger()
+        self.written = {"idle_timeout": 300, "available_instance_types": catalogue or types("s"), **settings}
+        self.config = read_config(self.written)
+        self._read = read or (lambda: self.config)
+        self.restart()
+
+    def restart(self, calls=None, **options):
+        """As after `kill -9`: nothing survives but the ledger."""
+        self.loop = Loop(self._read, self.cloud, self.engine, self.ledger, self.clock, calls or Calls(), **options)
+
+    def edit(self, catalogue=None, **settings):
+        self.written = {**self.written, **settings, **({"available_instance_types": catalogue} if catalogue else {})}
+        self.config = read_config(self.written)
+
+    def submit(self, count=1, duration=FOR_EVER, **resources):
+        self.engine.pending += [Task(shape(**resources), duration) for _ in range(count)]
+
+    def request(self, count, name="default", ttl=None, **resources):
+        return self.loop.leases.put(Request(name, ((shape(**resources), count),)), ttl)
+
+    def tick(self):
+        """Ticks now, and then moves the clock on by one interval."""
+        if self.engine:
+            self.engine.schedule()
+        self.loop.tick()
+        self.clock.time += self.config.settings.interval
+
+    def run_to(self, moment, each=lambda: None):
+        """The last tick is the one at `moment`."""
+        while self.clock.time <= moment:
+            each()
+            self.tick()
+
+    def run_for(self, seconds, each=lambda: None):
+        self.run_to(self.clock.time + seconds, each)
+
+    def alive(self):
+        """The type of each machine that exists, by the cloud's word."""
+        return sorted(machine.order.type_name for machine in self.cloud.alive())
+
+    def log(self, kind=None):
+        return [event.message for event in self.ledger.events(10_000) if kind in (None, event.kind)]
