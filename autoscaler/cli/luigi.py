@@ -1,0 +1,84 @@
+"""`luigid` and `luigi-worker`."""
+
+import os
+import socket
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from autoscaler.model.errors import BadInput, describe_error, shown
+
+PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
+def luigid(
+    context: typer.Context,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port of the API and the web page.")] = 8082,
+) -> None:
+    """Run Luigi's scheduler, with per-worker resources.
+
+    Luigi's own options work as usual: --address, --state-path, --background, --pidfile, --logdir, --unix-socket.
+    """
+    _require_luigi()
+    from autoscaler.engines.luigi.scheduler import serve
+
+    serve(["--port", str(port), *context.args])
+
+
+def luigi_worker(
+    context: typer.Context,
+    resources: Annotated[
+        list[str], typer.Option(metavar="NAME=N,...", help="The pool, in the tasks' own units: cpu=8,memory=32.")
+    ],
+    module: Annotated[list[str] | None, typer.Option(help="A module with the tasks; may be repeated.")] = None,
+    address: Annotated[str, typer.Option(help="Where `autoscaler luigid` listens.")] = "http://127.0.0.1:8082",
+    name: Annotated[str | None, typer.Option(help="The worker's id. [default: HOST-PID]")] = None,
+    processes: Annotated[
+        int | None, typer.Option("--processes", "--workers", min=1, help="Tasks at once. [default: one a unit]")
+    ] = None,
+) -> None:
+    """Run a Luigi assistant that brings its own pool of resources.
+
+    Other options go to Luigi, such as --worker-timeout. SIGUSR1 lets its tasks finish, and then ends it.
+    """
+    _require_luigi()
+    from autoscaler.engines.luigi import assistant, rpc
+
+    pool, address = _pool(resources), rpc.parse_address(address)
+    sys.path.append(os.getcwd())
+    for each in module or ():
+        try:
+            import_module(each)
+        except Exception as error:
+            raise BadInput(f"--module {each} cannot be imported: {describe_error(error)}") from error
+    name = name or f"{socket.gethostname()}-{os.getpid()}"
+    rpc.call(address, "pool_survey")  # a stock luigid would take the worker and ignore its pool
+    assistant.assist(address, name, pool, processes or 0, context.args)
+
+
+def _pool(options: list[str]) -> dict[str, float]:
+    from autoscaler.model.amounts import canonical_name, parse_amount, plain_amount
+    from autoscaler.model.values import parse_name
+
+    pool: dict[str, float] = {}
+    for part in ",".join(options).split(","):
+        written, equals, amount = part.partition("=")
+        try:
+            if not equals:
+                raise BadInput("expected NAME=AMOUNT, such as cpu=8")
+            name = canonical_name(parse_name(written))
+            if name in pool:
+                raise BadInput(f"{name} is given twice")
+            # As a nameless amount, since a bare `memory=32` is in whatever unit the tasks count in.
+            pool[name] = plain_amount(parse_amount("", amount))
+        except BadInput as error:
+            raise BadInput(f"--resources {shown(part)}: {error}") from None
+    return pool
+
+
+def _require_luigi() -> None:
+    if find_spec("luigi") is None:
+        raise BadInput("this command needs luigi: install hetero-autoscaler with its extra [luigi]")

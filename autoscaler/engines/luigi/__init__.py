@@ -1,0 +1,54 @@
+"""Luigi, through `autoscaler luigid`: runnable tasks are demand, and a node is an assistant with a pool."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from autoscaler.config.cluster import Config
+from autoscaler.config.fields import Section, Texts, read_by
+from autoscaler.control.ports.engine import Engine, EngineContext
+from autoscaler.engines.luigi.rpc import DEFAULT_ADDRESS, is_loopback, parse_address
+from autoscaler.model.amounts import MEMORY, UNIT, parse_amount
+from autoscaler.model.errors import BadInput, shown
+from autoscaler.model.values import parse_count
+
+
+def _parse_memory_unit(written: object) -> int:
+    text = str(written).strip()
+    size = parse_amount(MEMORY, "1" + text if text.isalpha() else written) // UNIT
+    if not size:
+        raise BadInput(f"expected a unit such as GiB or MB, got {shown(written)}")
+    return size
+
+
+Address = Annotated[str, read_by(parse_address, str)]
+
+
+class Settings(Section):
+    address: Address = DEFAULT_ADDRESS
+    """Where `autoscaler luigid` listens."""
+    worker_address: Address | None = None
+    """Where nodes reach it, if that differs."""
+    module: Texts = ()
+    """The Python modules with the tasks. A node imports them before it joins."""
+    memory_unit: Annotated[int, read_by(_parse_memory_unit, str | int)] = 1
+    """What `memory: 1` means in a task's resources, such as GiB or MB. Left out, a byte."""
+    processes: Annotated[int, read_by(lambda value: parse_count(value, least=1), int | str)] | None = None
+    """The most tasks at once on a node. Left out, one for each unit of its resources."""
+
+
+def check(config: Config) -> Config:
+    assert config.engine is not None
+    settings: Settings = config.engine.settings
+    for module in settings.module:
+        if module.endswith(".py") or not all(part.replace("-", "_").isidentifier() for part in module.split(".")):
+            raise BadInput(f"expected a name to import, such as etl.tasks, got {shown(module)}", "engine", "module")
+    if config.provider and config.provider.name != "local" and is_loopback(settings.worker_address or settings.address):
+        message = "nodes on other machines cannot reach this address; set engine.worker_address"
+        return replace(config, warnings=(*config.warnings, config.document.located(message, ("engine", "address"))))
+    return config
+
+
+def create(settings: Settings, context: EngineContext) -> Engine:
+    from autoscaler.engines.luigi.engine import LuigiEngine
+
+    return LuigiEngine(settings, context)

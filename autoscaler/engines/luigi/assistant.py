@@ -1,0 +1,81 @@
+"""A stock Luigi assistant with a pool. Nodes are sent this file's text, so it imports nothing of this package."""
+
+import contextlib
+import importlib
+import json
+import logging
+import math
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import luigi
+from luigi.cmdline_parser import CmdlineParser
+from luigi.setup_logging import InterfaceLogging
+
+MOST_PROCESSES = 1024
+LEAST_BYTES = 2**20
+
+
+class Announcing(luigi.RemoteScheduler):  # type: ignore[misc]
+    """Repeats the pool in every call, so that a scheduler that has forgotten the worker learns it again."""
+
+    about: dict[str, Any] = {}
+
+    def get_work(self, **call: Any) -> Any:
+        return super().get_work(**call, **self.about)
+
+    def ping(self, **call: Any) -> Any:
+        return super().ping(**call, **self.about)
+
+    def add_worker(self, worker: str, info: Any) -> Any:
+        self.about["workers"] = dict(info)["workers"]
+        return super().add_worker(worker, {**dict(info), **self.about})
+
+    def leave(self, worker: str) -> None:
+        self._rpc_retry_attempts = 1
+        with contextlib.suppress(luigi.RPCError):
+            self._request("/api/pool_leave", {"worker": worker})
+
+
+def processes_for(pool: Mapping[str, float]) -> int:
+    """One for each unit, so that the pool is the limit. A process exists only while its task runs."""
+    units = sum(math.ceil(amount) for amount in pool.values() if amount < LEAST_BYTES)
+    return min(units or os.cpu_count() or 1, MOST_PROCESSES)
+
+
+def assist(address: str, name: str, pool: Mapping[str, float], processes: int, flags: Sequence[str] = ()) -> None:
+    if sys.platform == "linux":
+        multiprocessing.set_start_method("fork", force=True)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    with CmdlineParser.global_instance(["Task", *flags]):
+        core = luigi.interface.core()
+        InterfaceLogging.setup(core)
+        if core.log_level == "DEBUG" and "--log-level" not in " ".join(flags):
+            logging.getLogger("luigi-interface").setLevel(logging.INFO)  # or it logs each poll
+        scheduler = Announcing(address)
+        scheduler.about = {"pool": pool}
+        options = {"assistant": True, "keep_alive": True, "force_multiprocessing": True}
+        try:
+            with luigi.worker.Worker(scheduler, name, processes or processes_for(pool), **options) as worker:
+                worker.run()
+        finally:
+            scheduler.leave(name)
+
+
+def join(address: str, modules: Sequence[str], folder: str, memory_unit: int, processes: int) -> None:
+    sys.path.append(folder)
+    for module in modules:
+        importlib.import_module(module)
+    pool = json.loads(os.environ["AUTOSCALER_RESOURCES"])
+    if "memory" in pool and memory_unit > 1:
+        pool["memory"] /= memory_unit
+    assist(address, os.environ["AUTOSCALER_NODE_ID"], pool, processes)
+
+
+if __name__ == "__main__":
+    join(**json.loads(sys.argv[1]))

@@ -1,0 +1,77 @@
+"""The loop's side of `autoscaler luigid`. It needs no Luigi itself."""
+
+import json
+import shlex
+from collections.abc import Iterable, Mapping
+from importlib.resources import files
+from typing import Any
+
+from autoscaler.control.ports.engine import Drain, Engine, EngineContext, Member, Observation, Report
+from autoscaler.engines.luigi import Settings, rpc
+from autoscaler.engines.luigi.demand import Backlog, in_bytes
+from autoscaler.engines.luigi.needs import Rules
+from autoscaler.model.amounts import MEMORY, Resources
+from autoscaler.model.catalogue import InstanceType
+from autoscaler.model.demand import Shape, counted
+
+_SHORTEST_LEASE = 600.0
+
+
+class LuigiEngine(Engine):
+    def __init__(self, settings: Settings, context: EngineContext) -> None:
+        self._settings, self._context = settings, context
+        self._assistant = files(__package__).joinpath("assistant.py").read_text(encoding="utf-8")
+        self._sizes = _sizes_of(context.config.types)
+
+    def observe(self) -> Observation:
+        sizes, context = self._sizes, self._context
+        catalogue = sorted({name for size in sizes for name in size})
+        lease = 0 if context.dry_run else max(_SHORTEST_LEASE, 3 * context.config.settings.interval)
+        survey = rpc.call(self._settings.address, "pool_survey", catalogue=catalogue, lease=lease)
+        members = tuple(map(self._member, survey["workers"]))
+        rules = Rules(survey["configured"], [*survey["offered"], *catalogue], survey["once_offered"])
+        all_sizes = [*sizes, *{member.total for member in members}]
+        backlog = Backlog(rules, Resources.of(survey["used"]), all_sizes, self._settings.memory_unit)
+        for group in survey["waiting"]:
+            backlog.add(group)
+        paused = ["Luigi's scheduler is paused, so its tasks are no demand"] if survey["paused"] else []
+        return Observation(members, backlog.demand, warnings=(*paused, *backlog.warnings.values()))
+
+    def _member(self, worker: Mapping[str, Any]) -> Member:
+        unit, pool = self._settings.memory_unit, dict(worker["pool"])
+        if MEMORY in pool:
+            # From the figure as it was sent: at four decimals, the node would seem to be smaller than its type.
+            pool[MEMORY] = round(pool[MEMORY] * unit)
+        total = Resources.of(pool)
+        running = counted((Shape(in_bytes(Resources.of(each), unit)), count) for each, count in worker["running"])
+        used = Resources.total(shape.resources.times(count) for shape, count in running)
+        free = total.minus(used) if worker["takes_work"] else Resources()
+        return Member(worker["id"], total, free, bool(running), idle_s=worker["idle_s"], running=running)
+
+    def drain(self, node_id: str) -> Drain:
+        return Drain.DONE if rpc.call(self._settings.address, "pool_drain", worker=node_id) else Drain.REFUSED
+
+    def cordon(self, node_id: str) -> None:
+        rpc.call(self._settings.address, "pool_cordon", worker=node_id, cordoned=True)
+
+    def uncordon(self, node_id: str) -> None:
+        rpc.call(self._settings.address, "pool_cordon", worker=node_id, cordoned=False)
+
+    def join_script(self, kind: InstanceType) -> str:
+        settings = self._settings
+        arguments = {
+            "address": settings.worker_address or settings.address,
+            "modules": settings.module,
+            "folder": str(self._context.config.folder),
+            "memory_unit": settings.memory_unit,
+            "processes": settings.processes or 0,
+        }
+        return f'exec "$AUTOSCALER_PYTHON" -c {shlex.quote(self._assistant)} {shlex.quote(json.dumps(arguments))}'
+
+    def report(self, report: Report) -> None:
+        """The catalogue may have been edited, or completed by the provider."""
+        self._sizes = _sizes_of(offer.type for offer in report.snapshot.types)
+
+
+def _sizes_of(types: Iterable[InstanceType]) -> tuple[Resources, ...]:
+    return tuple({kind.resources for kind in types})
