@@ -24,6 +24,7 @@ from autoscaler.control.ports.engine import EngineContext
 from autoscaler.control.ports.provider import ProviderContext
 from autoscaler.control.teardown import terminate_all
 from autoscaler.model.errors import AutoscalerError, BadInput, describe_error
+from autoscaler.model.lifecycle import State
 from autoscaler.model.values import format_price
 from autoscaler.service.plugins import create_engine, create_provider, find_plugin, read_config
 from autoscaler.service.state_folder import StateFolder
@@ -95,7 +96,9 @@ class Service:
         token, server = own_folder.token(), self._listen(ledger)
         stack.callback(server.close)
         node_url = config.settings.api.public_url or server.url_from_elsewhere
-        engine = create_engine(EngineContext(config, self.folder.path, clock, node_url, token, self._dry_run))
+        engine = create_engine(
+            EngineContext(config, self.folder.path, clock, node_url, token, self._is_booting, self._dry_run)
+        )
         if engine:
             stack.callback(engine.close)
         secrets = engine.secrets if engine and not self._dry_run else dict
@@ -118,6 +121,10 @@ class Service:
             stack.enter_context(announced(entry))
         except OSError as error:
             log.warning("clients will need AUTOSCALER_ADDRESS and AUTOSCALER_TOKEN to find this loop: %s", error)
+
+    def _is_booting(self, node_id: str) -> bool:
+        node = self.loop.context.fleet.nodes.get(node_id)
+        return node is not None and node.state is State.BOOTING
 
     def _certificate(self) -> str | None:
         written = self._config.settings.api.tls_cert

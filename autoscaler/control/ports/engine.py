@@ -1,7 +1,7 @@
 """Whoever runs the tasks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -21,6 +21,7 @@ class EngineContext:
     clock: Clock = field(default_factory=SystemClock)
     api_url: str = ""  # where nodes reach the loop's API
     api_token: str = field(default="", repr=False)
+    is_booting: Callable[[str], bool] = lambda node_id: False  # whether we launched this node and await it
     dry_run: bool = False  # start nothing, and leave nothing behind in the engine
 
 
@@ -86,6 +87,10 @@ class Engine(ABC):
 
     def secrets(self) -> Mapping[str, str]:
         """Environment variables that the provider passes to nodes by a private way."""
+        return {}
+
+    def describe(self) -> Mapping[str, str]:
+        """What a user needs to know to use the engine, such as its address. No secrets, and no I/O."""
         return {}
 
     def cordon(self, node_id: str) -> None:  # noqa: B027
