@@ -1,5 +1,6 @@
 """Types whose nodes keep failing are bought ever more rarely, and one at a time."""
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 
 from autoscaler.control.fleet import Fleet
@@ -36,6 +37,7 @@ class Backoff:
         self._fleet, self._journal, self._timers = fleet, journal, timers
         self._streaks = ledger.read("failures", lambda _, row: _Streak(**row))
         self._worked_at: dict[str, tuple[str, float]] = {}  # by type: the fingerprint, and when such a node last joined
+        self.share_one_trial: Collection[str] = ()  # types of which one node in all may be launched
 
     @property
     def all_clear(self) -> bool:
@@ -86,9 +88,11 @@ class Backoff:
         for name, streak in failing.items():
             may_try = self._timers.passed(streak.last_at + streak.rest()) and name not in on_trial
             allowances[name] = int(may_try), f"{name} backs off: its last node {streak.cause}"
-        if len(failing) >= TYPES_THAT_MAKE_A_PATTERN:
-            allowances.update(self._shared_allowances(types, failing, on_trial, allowances))
-        return allowances
+        is_pattern = len(failing) >= TYPES_THAT_MAKE_A_PATTERN
+        self.share_one_trial = shared = (
+            self._shared_allowances(types, failing, on_trial, allowances) if is_pattern else {}
+        )
+        return allowances | shared
 
     def _shared_allowances(
         self,
@@ -114,4 +118,5 @@ class Backoff:
 
     def _clear(self, type_name: str) -> None:
         del self._streaks[type_name]
+        self.share_one_trial = ()
         self._fleet.store("failures", type_name, None)

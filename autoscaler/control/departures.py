@@ -28,6 +28,9 @@ class Departures:
         for node in filter(None, map(context.fleet.nodes.get, sorted(steering.drains))):
             if node.exit is not Exit.DOOMED and node.exit_reason != ORDERED and node.state in SERVING:
                 context.fleet.mark_to_leave(node, Exit.CORDONED, ORDERED)
+        for node in context.fleet.nodes.values():
+            if node.exit_reason == ORDERED and node.id not in steering.drains and node.state in SERVING:
+                self._retirer.reopen(node, "its drain was called off")
         if gone := steering.drains.difference(context.fleet.nodes):
             steering.change_drains(remove=gone)
 
@@ -44,7 +47,8 @@ class Departures:
         for view in leaving:
             node = context.fleet.nodes[view.id]
             is_ordered = node.exit_reason == ORDERED
-            if not is_ordered and (self._steering.paused or must_wait):
+            is_successor = node.exit is None and node.type_name in context.catalogue.types
+            if is_successor or (not is_ordered and (self._steering.paused or must_wait)):
                 continue
             if not view.busy or (node.exit is Exit.EVICTED and node.member and node.member.movable):
                 self._retirer.drain(node, node.exit_reason or "its type is no longer in the config")

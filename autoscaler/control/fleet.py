@@ -79,8 +79,8 @@ class Fleet:
         zone = placeholder.offering.zone or instance.zone
         node = replace(placeholder, id=instance.id, offering=replace(placeholder.offering, zone=zone))
         node.running = instance.phase is Phase.RUNNING
-        # After a replay the instance may be brand new, so its time to be listed and to join starts then.
-        node.created_at = max(launch.created_at, launch.sent_at)
+        # A slow call or a replay may have created it only just now, so its time to be listed and to join starts here.
+        node.created_at = self._timers.now
         launch.found.add(instance.id)
         self.move(placeholder, State.GONE)
         self.add(node)
@@ -89,7 +89,7 @@ class Fleet:
 
     def adopt(self, instance: Instance, offering: Offering) -> NodeRecord:
         created_at = self._timers.now if instance.launched_at is None else instance.launched_at
-        reason = "adopted from the provider's listing"
+        reason = "a purpose that is not on record, as it was adopted"
         node = NodeRecord(
             instance.id,
             instance.type_name,

@@ -10,6 +10,7 @@ from autoscaler.control.ports.provider import Instance, Notice, Phase
 from autoscaler.control.records import Exit, NodeRecord
 from autoscaler.model.catalogue import Market, Offering
 from autoscaler.model.lifecycle import State
+from autoscaler.model.values import format_duration
 
 STALE_AFTER = 120.0
 _REMEMBER_ENDED = 900.0
@@ -131,6 +132,12 @@ class Inventory:
 
     def _gone(self, node: NodeRecord) -> None:
         self._ended_at[node.id] = self._context.timers.now
+        lifetime = self._context.timers.now - node.created_at
+        obituary = (
+            f"{node} is gone after {format_duration(lifetime)} and about ${lifetime / 3600 * node.offering.price:,.2f}; "
+            f"it was bought for {node.reason}" + (f"; second came {node.runner_up}" if node.runner_up else "")
+        )
+        self._context.journal.record("gone", node.id, obituary, logged=False)
         self._context.fleet.move(node, State.GONE)
         if self._context.engine:
             self._context.engine.forget(node.id)

@@ -17,10 +17,10 @@ class Journal:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self.unsaved: deque[Event] = deque(maxlen=EVENTS_KEPT)
-        self.recorded = 0
         self._standing: dict[str, dict[str, str]] = {}
 
-    def record(self, kind: str, subject: str, message: str, *, warning: bool = False) -> None:
+    def record(self, kind: str, subject: str, message: str, *, warning: bool = False, logged: bool = True) -> None:
+        """What is no decision, but may be asked about later, goes to the ledger alone."""
         # Names and providers' errors come from outside, and must not forge a line or steer a terminal.
         if not message.isprintable():
             message = "".join(letter if letter.isprintable() else " " for letter in message)
@@ -28,8 +28,8 @@ class Journal:
             message = message[: _LONGEST_MESSAGE - 3] + "..."
         event = Event(self._clock.now(), kind, subject, message, warning)
         self.unsaved.append(event)
-        self.recorded += 1
-        log.log(logging.WARNING if warning else logging.INFO, "%s", message, extra={"event": event})
+        if logged:
+            log.log(logging.WARNING if warning else logging.INFO, "%s", message, extra={"event": event})
 
     def problem(self, topic: str, message: str | None, *, resolved: str = "") -> None:
         """A trouble that lasts is logged when it begins, and `resolved` when it ends."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from autoscaler.control.calls import Outcome
 from autoscaler.control.context import Context
 from autoscaler.control.ledger import LedgerError
-from autoscaler.control.ports.provider import Instance, Misconfigured, Order, Rejected, TokenSpent
+from autoscaler.control.ports.provider import Instance, Misconfigured, NoStock, Order, Rejected, TokenSpent
 from autoscaler.control.records import Exit, LaunchRecord, NodeRecord
 from autoscaler.control.stock import LARGEST_ORDER
 from autoscaler.model import limits
@@ -41,6 +41,8 @@ class Launcher:
         by_type: dict[str, list[Purchase]] = {}
         for purchase in purchases:
             by_type.setdefault(purchase.launch.type_name, []).append(purchase)
+        for name in [name for name in by_type if name in context.backoff.share_one_trial][1:]:
+            del by_type[name]
         opened = [opening for name, group in by_type.items() for opening in self._open(name, group)]
         if not opened:
             return
@@ -51,13 +53,14 @@ class Launcher:
                 context.fleet.withdraw(launch)
             raise
         for launch, message in opened:
-            context.journal.record("launch", launch.order.type_name, message)
+            if not launch.unsaid:
+                context.journal.record("launch", launch.order.type_name, message)
             self._send(launch)
 
     def _open(self, type_name: str, purchases: list[Purchase]) -> list[tuple[LaunchRecord, str]]:
         context = self._context
         kind = context.catalogue.types[type_name]
-        choice = context.stock.choose(kind, context.settings.spot_wait)
+        choice = context.stock.choose(kind)
         if choice.offering is None or choice.awaited:
             return []
         try:
@@ -79,7 +82,9 @@ class Launcher:
             order = Order(token, context.fleet.owner, kind.name, kind.fingerprint, choice.offering, len(batch), request)
             launch = LaunchRecord(order, context.timers.now)
             context.fleet.open_launch(launch, [_placeholder(launch, *numbered) for numbered in enumerate(batch)])
-            opened.append((launch, "launch " + describe_purchase(kind, choice.offering, batch, choice.why_not)))
+            message = "launch " + describe_purchase(kind, choice.offering, batch, choice.why_not)
+            launch.unsaid = message if context.stock.is_retry(kind.name, choice.offering) else ""
+            opened.append((launch, message))
         context.timers.look_again()
         return opened
 
@@ -92,6 +97,13 @@ class Launcher:
     def _answered(self, launch: LaunchRecord, done: Outcome[Sequence[Instance]]) -> None:
         context, order = self._context, launch.order
         was_unknown = launch.unknown_since is not None
+        if launch.unsaid and isinstance(done.error, NoStock):
+            context.fleet.close_launch(launch)
+            context.stock.refused(order, done.error, context.settings.spot_wait)
+            return
+        if launch.unsaid:
+            context.journal.record("launch", order.type_name, launch.unsaid)
+            launch.unsaid = ""
         if done.error is None:
             self._delivered(launch, done.value)
         elif isinstance(done.error, TokenSpent):
@@ -145,7 +157,7 @@ class Launcher:
                 if all_would_show:
                     self._give_up(launch)
             elif listed_at >= launch.unknown_since + pause:
-                launch.attempts, launch.sent_at = launch.attempts + 1, context.timers.now
+                launch.attempts += 1
                 self._send(launch)
 
     def _give_up(self, launch: LaunchRecord) -> None:

@@ -105,7 +105,7 @@ class LaunchRecord:
     waiting: list[str] = field(default_factory=list)  # ids of its `requested` records
     unknown_since: float | None = None  # when the last call ended without an answer
     attempts: int = 1
-    sent_at: float = 0.0  # of the last replay
+    unsaid: str = ""  # the log line of a repeated try, which is worth a line only if it succeeds
     found: set[str] = field(default_factory=set)  # instances that have taken a record's place
 
     def stored(self) -> Json:

@@ -1,7 +1,7 @@
 """Which offerings can be bought now, going by the provider's refusals."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from autoscaler.control.ports.provider import Misconfigured, NoStock, Order, QuotaExceeded, Rejected, TooLarge
 from autoscaler.control.timers import Timers
@@ -31,8 +31,9 @@ class _Rest:
 
 @dataclass(slots=True)
 class _SpotWait:
-    since: float
+    until: float
     last_refusal: float
+    refused: set[Offering] = field(default_factory=set)
 
 
 class Stock:
@@ -51,9 +52,9 @@ class Stock:
         self._rests = {scope: rest for scope, rest in self._rests.items() if not passed(rest.until)}
         self._order_caps = {group: cap for group, cap in self._order_caps.items() if not passed(cap[1])}
 
-    def choose(self, kind: InstanceType, spot_wait: float) -> Choice:
+    def choose(self, kind: InstanceType) -> Choice:
         why_not, awaited = "", None
-        waiting = self._is_waiting_for_spot(kind.name, spot_wait)
+        waiting = self._is_waiting_for_spot(kind.name)
         for offering in kind.offerings:
             if awaited and offering.market is not Market.SPOT:
                 break
@@ -68,6 +69,11 @@ class Stock:
                 awaited = awaited or offering
             why_not = why_not or rests[0].reason
         return Choice(awaited, awaited is not None, why_not or f"{kind.name} is offered in none of its zones")
+
+    def is_retry(self, type_name: str, offering: Offering) -> bool:
+        """Whether this offering has refused before, in a wait for spot that still goes on."""
+        wait = self._spot_waits.get(type_name)
+        return wait is not None and offering in wait.refused and self._timers.now < wait.until
 
     def largest_order(self, kind: InstanceType, offering: Offering) -> int | None:
         """Set while orders are being halved to find what a quota still admits."""
@@ -93,7 +99,7 @@ class Stock:
             return self._rest(scopes["subnet"], STOCK_REST, f"no room in {order.offering.subnet}: {error}")
         if isinstance(error, NoStock):
             if order.offering.market is Market.SPOT:
-                self._note_spot_refusal(order.type_name, spot_wait)
+                self._note_spot_refusal(order, spot_wait)
             return self._rest(scopes["offering"], STOCK_REST, f"no stock of {what}: {error}", for_stock=True)
         scope = error.scope if isinstance(error, Misconfigured) else "type"
         return self._rest(scopes[scope], MISCONFIGURED_REST, f"the provider refuses {what}: {error}")
@@ -107,16 +113,17 @@ class Stock:
         self._rests[scope] = _Rest(self._timers.now + seconds, reason, for_stock)
         return f"{reason}; it rests for up to {format_duration(seconds)}"
 
-    def _note_spot_refusal(self, type_name: str, spot_wait: float) -> None:
-        now, wait = self._timers.now, self._spot_waits.get(type_name)
+    def _note_spot_refusal(self, order: Order, spot_wait: float) -> None:
+        now, wait = self._timers.now, self._spot_waits.get(order.type_name)
         # Refusals that follow each other's rests are one shortage, which is waited for only once.
         if wait is None or now - wait.last_refusal > spot_wait + 2 * STOCK_REST:
-            wait = self._spot_waits[type_name] = _SpotWait(now, now)
+            wait = self._spot_waits[order.type_name] = _SpotWait(now + spot_wait, now)
         wait.last_refusal = now
+        wait.refused.add(order.offering)
 
-    def _is_waiting_for_spot(self, type_name: str, spot_wait: float) -> bool:
+    def _is_waiting_for_spot(self, type_name: str) -> bool:
         wait = self._spot_waits.get(type_name)
-        return wait is not None and not self._timers.passed(wait.since + spot_wait)
+        return wait is not None and not self._timers.passed(wait.until)
 
 
 def _scopes(type_name: str, fingerprint: str, offering: Offering) -> dict[str, Hashable]:

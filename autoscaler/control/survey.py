@@ -8,7 +8,7 @@ from autoscaler.control.records import Exit, NodeRecord
 from autoscaler.model.amounts import CPU, MEMORY, Resources
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.demand import Demand, Kind, Request, Shape, counted
-from autoscaler.model.lifecycle import ON_THE_WAY, State
+from autoscaler.model.lifecycle import ON_THE_WAY, SERVING, State
 from autoscaler.planner.snapshot import Buyable, NodeView, Plan, Snapshot
 
 DEFAULT_IDLE_TIMEOUT = 300.0
@@ -68,7 +68,7 @@ class Survey:
         allowances = context.backoff.allowances(types)
         offers = []
         for kind in types.values():
-            choice = context.stock.choose(kind, context.settings.spot_wait)
+            choice = context.stock.choose(kind)
             if choice.offering is None:
                 offers.append(Buyable(kind, kind.price, 0, choice.why_not))
                 continue
@@ -109,10 +109,15 @@ class Survey:
             busy=busy,
             idle_s=idle_s,
             idle_timeout=DEFAULT_IDLE_TIMEOUT if kind is None or kind.idle_timeout is None else kind.idle_timeout,
-            leaving=kind is None or node.exit is not None,
+            leaving=kind is None or node.exit is not None or (bool(node.replaces) and self._is_understudy(node)),
             holds=node.holds,
             free_gpus=member.free_gpus if member and free is member.free else None,
         )
+
+    def _is_understudy(self, node: NodeRecord) -> bool:
+        """A successor counts for nothing until it is ready, or the node that it is to replace would go too soon."""
+        olds = filter(None, map(self._context.fleet.nodes.get, node.replaces))
+        return node.state in ON_THE_WAY and any(old.state in SERVING and old.exit is None for old in olds)
 
 
 def _sizes(member: Member, kind: InstanceType, is_settling: bool) -> tuple[Resources, Resources]:

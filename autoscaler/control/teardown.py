@@ -3,11 +3,14 @@
 import time
 from collections.abc import Callable, Collection
 
+from autoscaler.control.journal import log
+from autoscaler.control.launcher import GIVE_UP_AFTER
 from autoscaler.control.ledger import Change, Ledger, Table
 from autoscaler.control.ports.provider import Phase, Provider
 from autoscaler.control.records import LaunchRecord, NodeRecord
 from autoscaler.model.errors import AutoscalerError, describe_error
 from autoscaler.model.lifecycle import State
+from autoscaler.model.values import format_duration
 
 _POLL_EVERY = 0.5
 
@@ -24,7 +27,7 @@ def terminate_all(
     launches = ledger.read("launches", lambda _, row: LaunchRecord.restore(row, now()))
     # What was bought a moment ago may not be listed yet, and would run on with nobody left to end it.
     awaited = {node.id: node.created_at for node in nodes if node.state in (State.BOOTING, State.READY)}
-    awaited |= {token: launch.created_at for token, launch in launches.items()}
+    awaited |= {token: min(now(), launch.created_at + GIVE_UP_AFTER) for token, launch in launches.items()}
     deadline, pause = now() + provider.listing_lag + 120, _POLL_EVERY
     ended: dict[str, None] = {}
     while True:
@@ -38,6 +41,8 @@ def terminate_all(
             alive = [each.id for each in listed if each.phase not in (Phase.ENDING, Phase.ENDED)]
             if not alive and not awaited:
                 break
+            if awaited and pause == _POLL_EVERY:
+                log.info("waiting up to %s for new instances to be listed", format_duration(provider.listing_lag))
             if alive:
                 ended |= dict.fromkeys(alive)
                 problem = f"{len(alive)} instances still exist, such as {alive[0]}"

@@ -5,7 +5,16 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from autoscaler.control.ports.engine import Drain, Engine, Member, Observation
-from autoscaler.control.ports.provider import Instance, NoStock, Notice, Order, Phase, Provider, QuotaExceeded, TokenSpent
+from autoscaler.control.ports.provider import (
+    Instance,
+    NoStock,
+    Notice,
+    Order,
+    Phase,
+    Provider,
+    QuotaExceeded,
+    TokenSpent,
+)
 from autoscaler.model.amounts import CPU, UNIT, Resources
 from autoscaler.model.demand import Demand, Shape
 

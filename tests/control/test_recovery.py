@@ -1,0 +1,176 @@
+"""Lost replies, crashes, other owners, and nodes that never work."""
+
+import pytest
+
+from autoscaler.control.ledger import Ledger, LedgerError
+from autoscaler.control.teardown import terminate_all
+from tests.support.chaos import Crash
+from tests.support.world import TYPES, World, types
+
+BROKEN = {"node_config": {"ImageId": "broken"}}
+
+
+def once(error, at):
+    def fault(call, moment):
+        if (call, moment) == at and not fault.fired:
+            fault.fired = True
+            raise error
+
+    fault.fired = False
+    return fault
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize("lag", [0, 20, 55])
+def test_a_crash_around_the_launch_call_ends_with_one_tracked_instance(moment, lag):
+    world = World()
+    world.cloud.visible_after, world.cloud.fault = lag, once(Crash(), ("launch", moment))
+    world.submit(CPU=4)
+    with pytest.raises(Crash):
+        world.tick()
+    world.restart()
+    world.run_to(1000)
+    assert (world.cloud.launched, [node.id for node in world.loop.view.nodes]) == (["s"], ["i-1"])
+
+
+def test_after_a_lost_reply_the_listing_is_searched_before_any_replay():
+    world = World()
+    world.cloud.fault = once(TimeoutError(), ("launch", "after"))
+    world.submit(2, CPU=4)
+    world.run_to(1000)
+    assert (len(world.cloud.orders), world.alive()) == (1, ["s", "s"])
+
+
+def test_a_launch_that_is_not_found_is_replayed_as_it_was_even_after_an_edit():
+    world = World()
+    world.cloud.visible_after, world.cloud.fault = 50, once(TimeoutError(), ("launch", "after"))
+    world.submit(CPU=4)
+    world.tick()
+    world.edit(types(s={"node_config": {"ImageId": "newer"}}))
+    world.run_to(55)
+    first, replay = world.cloud.orders
+    assert (replay, world.alive()) == (first, ["s"])
+
+
+def test_an_instance_that_never_joins_counts_until_its_deadline_even_if_listing_fails():
+    world = World(types(s={**BROKEN, "max_workers": 1}))
+
+    def listing_fails(call, moment):
+        if call == "list" and world.cloud.launched:
+            raise ConnectionError
+
+    world.cloud.fault = listing_fails
+    world.submit(2, CPU=4)
+    world.run_to(595)
+    assert (world.cloud.launched, world.cloud.terminated) == (["s"], [])
+    world.tick()
+    assert world.cloud.terminated == ["i-1"]
+
+
+def test_a_dead_instances_successor_is_tracked_by_its_own_id():
+    world = World()
+    world.submit(CPU=4, duration=500)
+    world.run_to(300)
+    world.cloud.machines["i-1"].ends_at = 300
+    world.run_to(2000)
+    assert (world.cloud.terminated, world.alive()) == (["i-2"], [])
+
+
+@pytest.mark.parametrize("type_count", [1, 40])
+def test_a_bad_image_cannot_burn_money_all_night_even_across_restarts(type_count):
+    world = World({f"s{number}": {**TYPES["s"], **BROKEN} for number in range(type_count)}, interval=60)
+    world.submit(10, CPU=4)
+    for _ in range(6):
+        world.run_for(2 * 3600)
+        world.restart()
+    world.tick()
+    whole_waves = min(type_count, 3)
+    assert 10 < len(world.cloud.launched) <= 10 * whole_waves + 12
+    assert "did not join within 10m" in world.loop.view.plan.unplaced[0].reason
+
+
+def test_a_failing_type_gives_way_to_another_and_comes_back_once_it_is_mended():
+    world = World(types("l", s=BROKEN))
+    world.submit(CPU=4, duration=100)
+    world.run_to(1500)
+    assert world.cloud.launched == ["s", "l"]
+    world.edit(types("l", "s"))
+    world.submit(2, CPU=4)
+    world.tick()
+    assert world.alive() == ["s", "s"]
+
+
+def test_one_bad_machine_among_good_ones_does_not_hold_its_type_back():
+    world = World()
+    world.submit(3, CPU=4)
+    world.tick()
+    world.cloud.machines["i-2"].joins = False
+    world.run_to(605)
+    assert (len(world.cloud.launched), world.log("backoff")) == (4, [])
+
+
+class TestLostStateFolder:
+    @pytest.fixture
+    def world(self):
+        world = World(types(s={"min_workers": 1}))
+        world.submit(2, CPU=4, duration=1000)
+        world.run_to(100)
+        world.ledger = Ledger()
+        return world
+
+    def test_another_loops_fleet_is_neither_touched_nor_bought_again(self, world):
+        world.restart()
+        world.run_to(3000)
+        assert (len(world.cloud.launched), world.engine.drain_calls) == (2, [])
+        assert "--adopt" in world.loop.health_problems()[0]
+
+    def test_adopting_takes_it_over_for_good(self, world):
+        world.restart(adopt=True)
+        world.tick()
+        world.restart()
+        world.run_to(3000)
+        assert (len(world.cloud.launched), world.alive(), world.loop.health_problems()) == (2, ["s"], [])
+
+
+class FullDisk(Ledger):
+    is_full = False
+
+    def write(self, changes=(), events=()):
+        if self.is_full:
+            raise LedgerError("the ledger cannot be written: database or disk is full")
+        super().write(changes, events)
+
+
+def test_with_a_full_disk_nothing_is_launched_but_idle_nodes_still_go():
+    world = World(types("s", "g1"), ledger=FullDisk())
+    world.submit(CPU=4, duration=10)
+    world.run_to(100)
+    world.ledger.is_full = True
+    world.submit(GPU=1)
+    world.run_to(1000)
+    assert (world.cloud.launched, world.alive()) == (["s"], [])
+    assert "disk is full" in world.loop.health_problems()[0]
+    world.ledger.is_full = False
+    world.tick()
+    assert (world.alive(), world.loop.health_problems()) == (["g1"], [])
+
+
+def test_a_failing_tick_is_reported_once_and_does_not_end_the_loop():
+    world = World()
+    world.restart(planner=lambda snapshot: 1 / 0)
+    for _ in range(3):
+        world.loop.tick_safely()
+    assert world.loop.health_problems() == ["ticks are failing: ZeroDivisionError: division by zero"]
+
+
+def test_tearing_down_waits_for_an_instance_that_is_not_listed_yet():
+    world = World()
+    world.cloud.visible_after, world.cloud.fault = 40, once(TimeoutError(), ("launch", "after"))
+    world.submit(CPU=4)
+    world.tick()
+
+    def sleep(seconds):
+        world.clock.time += seconds
+
+    assert terminate_all(world.cloud, world.ledger, world.clock.now, sleep=sleep) == ["i-1"]
+    assert world.alive() == []
