@@ -1,0 +1,147 @@
+"""`simulate`."""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from autoscaler.cli.options import AsJson, Online
+from autoscaler.model.errors import BadInput, did_you_mean, shown
+from autoscaler.model.values import format_duration, parse_count, parse_duration, parse_positive_duration
+
+if TYPE_CHECKING:
+    from autoscaler.config.cluster import Config
+    from autoscaler.sim.cloud import StockLimit
+    from autoscaler.sim.replay import Replay
+
+T = TypeVar("T")
+
+_Files = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="CONFIG... TRACE", help="One config, or several to compare, then a CSV trace or a recording."
+    ),
+]
+_Boot = Annotated[str, typer.Option(metavar="TIME", help="From a launch until the node takes work.")]
+_Placement = Annotated[str, typer.Option(metavar="RULE", help="How the engine picks a node: first, tight or spread.")]
+_Stock = Annotated[
+    list[str] | None,
+    typer.Option(metavar="TYPE[/MARKET]=N", help="The most instances that the cloud has at once. May be repeated."),
+]
+_SpotLife = Annotated[str | None, typer.Option(metavar="TIME", help="The mean time until a spot node is taken back.")]
+_Seed = Annotated[int, typer.Option(help="For the spot losses.")]
+_Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page with charts.")]
+
+
+def simulate(
+    files: _Files,
+    boot: _Boot = "60s",
+    placement: _Placement = "tight",
+    stock: _Stock = None,
+    spot_life: _SpotLife = None,
+    seed: _Seed = 0,
+    report: _Report = None,
+    as_json: AsJson = False,
+    online: Online = False,
+) -> None:
+    """Replay a trace, and tell what it would cost."""
+    from autoscaler.sim.cloud import Conditions
+    from autoscaler.sim.outcome import outcome_of
+    from autoscaler.sim.placement import Placement
+    from autoscaler.sim.replay import Replay
+    from autoscaler.sim.report import render_report
+    from autoscaler.sim.summary import summary_text, unfinished_notes
+    from autoscaler.sim.trace import read_trace
+
+    *paths, trace = files
+    if not paths:
+        raise BadInput("expected a config and a trace: autoscaler simulate CONFIG TRACE.csv")
+    if (rule := placement.lower()) not in list(Placement):
+        raise BadInput(f"--placement: expected first, tight or spread, got {shown(placement)}")
+    boot_s = _option("--boot", parse_duration, boot)
+    life_s = None if spot_life is None else _option("--spot-life", parse_positive_duration, spot_life)
+    if report:
+        _check_report_path(report, files)
+    configs = _read_configs(paths, online)
+    types = [kind for config in configs.values() for kind in config.types]
+    limits = tuple(_stock_limit(written, [kind.name for kind in types]) for written in stock or ())
+    workload = read_trace(trace, {name for kind in types for name in kind.resources})
+    _warn(workload.warnings)
+    results = {}
+    for name, config in configs.items():
+        replay = Replay(config, workload, Conditions(boot_s, limits, life_s, seed), Placement(rule))
+        _run_with_progress(name, replay)
+        results[name] = replay, outcome_of(replay)
+    outcomes = {name: outcome for name, (_, outcome) in results.items()}
+    if as_json:
+        _warn(unfinished_notes(outcomes))
+    plain = [{"config": name, **outcome.plain()} for name, outcome in outcomes.items()]
+    print(json.dumps(plain if len(plain) > 1 else plain[0]) if as_json else summary_text(outcomes))
+    if report:
+        setting = f"{len(workload.tasks):,} tasks, boot {format_duration(boot_s)}, placement {rule}, seed {seed}."
+        report.write_text(render_report(trace.name, setting, results), encoding="utf-8", errors="replace")
+
+
+def _option(flag: str, parse: Callable[[str], T], written: str) -> T:
+    try:
+        return parse(written)
+    except BadInput as error:
+        raise BadInput(f"{flag}: {error}") from None
+
+
+def _warn(warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+
+
+def _check_report_path(report: Path, inputs: Sequence[Path]) -> None:
+    if report.is_dir() or not report.parent.is_dir():
+        raise BadInput(f"--report: {report} is not a file in a folder that exists")
+    if report.exists() and any(path.exists() and report.samefile(path) for path in inputs):
+        raise BadInput(f"--report: {report} is one of the inputs; choose another file")
+
+
+def _read_configs(paths: Sequence[Path], online: bool) -> dict[str, "Config"]:
+    from autoscaler.model.catalogue import PriceSource
+    from autoscaler.service.offline import resolve_types
+    from autoscaler.service.plugins import read_config
+
+    configs = {}
+    for number, path in enumerate(paths, start=1):
+        config = read_config(path)
+        resolved = resolve_types(config, online)
+        _warn((*config.warnings, *resolved.warnings))
+        if guessed := [kind.name for kind in resolved.types if kind.price_source is PriceSource.ESTIMATE]:
+            _warn([f"{path}: the price is an estimate for {len(guessed)} of its types, such as {guessed[0]}"])
+        name = path.name if sum(other.name == path.name for other in paths) == 1 else str(path)
+        configs[f"{name} ({number})" if name in configs else name] = replace(config, types=resolved.types)
+    return configs
+
+
+def _stock_limit(written: str, type_names: Sequence[str]) -> "StockLimit":
+    from autoscaler.model.catalogue import Market
+    from autoscaler.sim.cloud import StockLimit
+
+    name, equals, count = written.rpartition("=")
+    if not equals:
+        raise BadInput(f"--stock: expected TYPE=N, TYPE/spot=N or TYPE/on-demand=N, got {shown(written)}")
+    market = next((each for each in Market if name.endswith(f"/{each}") and name not in type_names), None)
+    name = name.removesuffix(f"/{market}") if market else name
+    if name not in type_names:
+        raise BadInput(f"--stock: no config has the type {shown(name)}{did_you_mean(name, type_names)}")
+    return StockLimit(name, _option("--stock", parse_count, count), market)
+
+
+def _run_with_progress(name: str, replay: "Replay") -> None:
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4) as progress:
+        bar = progress.add_task(escape(name), total=max(1, len(replay.workload.tasks) - len(replay.unfit)))
+        replay.run(lambda: progress.update(bar, completed=replay.engine.finished))

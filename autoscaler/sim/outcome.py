@@ -1,0 +1,147 @@
+"""The figures of a finished replay."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from autoscaler.model.demand import Demand, Shape
+from autoscaler.model.values import format_duration
+from autoscaler.planner import decide
+from autoscaler.planner.snapshot import Buyable, Snapshot
+from autoscaler.sim.bound import lower_bound
+from autoscaler.sim.engine import MOST_LOSSES, Job
+from autoscaler.sim.replay import Replay
+from autoscaler.sim.workload import Task
+
+_MOST_EXPLAINED = 50
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    resources: dict[str, float]
+    count: int
+    line: int  # of the first such task
+    reason: str
+
+
+@dataclass(frozen=True)
+class TypeUse:
+    launches: int
+    hours: float
+    cost: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The fields are the keys of `simulate --json`."""
+
+    cost: float
+    tasks_finished: int
+    mean_wait_s: float
+    p95_wait_s: float
+    max_wait_s: float
+    lower_bound: float
+    cost_split: dict[str, float]
+    utilisation: dict[str, float]
+    launches: int
+    restarts: int
+    duration_s: float
+    types: dict[str, TypeUse]
+    tasks_unfinished: int
+    unfinished: list[Unfinished]
+
+    def plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def outcome_of(replay: Replay) -> Outcome:
+    engine, rentals = replay.engine, replay.cloud.rentals
+    end = max([engine.last_activity, *(rental.ended_at or rental.launched_at for rental in rentals)])
+    finished = [job for job in engine.jobs if job.ended_at is not None and job.losses < MOST_LOSSES]
+    waits = sorted(job.waited for job in finished) or [0.0]
+    hours: dict[Shape, float] = defaultdict(float)
+    for job in finished:
+        hours[job.task.shape] += job.task.duration_s / 3600
+    split, unfinished = _cost_split(replay, end), _unfinished(replay)
+    return Outcome(
+        cost=round(sum(split.values()), 6),
+        tasks_finished=len(finished),
+        mean_wait_s=round(sum(waits) / len(waits), 3),
+        p95_wait_s=round(waits[math.ceil(0.95 * len(waits)) - 1], 3),
+        max_wait_s=round(waits[-1], 3),
+        lower_bound=round(lower_bound(hours, replay.config.types), 6),
+        cost_split={part: round(dollars, 6) for part, dollars in split.items()},
+        utilisation=_utilisation(replay, end),
+        launches=len(rentals),
+        restarts=sum(job.restarts for job in engine.jobs),
+        duration_s=end,
+        types=_by_type(replay, end),
+        tasks_unfinished=sum(entry.count for entry in unfinished),
+        unfinished=unfinished,
+    )
+
+
+def _cost_split(replay: Replay, end: float) -> dict[str, float]:
+    split = dict.fromkeys(("work", "stranded", "idle", "booting"), 0.0)
+    for rental in replay.cloud.rentals:
+        billed, worker = rental.seconds(end), replay.engine.workers.get(rental.instance.id)
+        booting = billed if rental.ready_at is None else min(billed, rental.ready_at - rental.launched_at)
+        busy, work = (worker.busy_seconds, worker.work_seconds) if worker else (0.0, 0.0)
+        for part, seconds in zip(split, (work, busy - work, billed - booting - busy, booting), strict=True):
+            split[part] += max(0.0, seconds) * rental.price / 3600
+    return split
+
+
+def _utilisation(replay: Replay, end: float) -> dict[str, float]:
+    paid: dict[str, float] = defaultdict(float)
+    used: dict[str, float] = defaultdict(float)
+    for rental in replay.cloud.rentals:
+        for name, amount in rental.kind.resources.items():
+            paid[name] += amount * rental.seconds(end)
+    for run in replay.engine.runs:
+        for name, amount in run.job.task.shape.resources.items():
+            used[name] += amount * ((run.ended_at or run.started_at) - run.started_at)
+    return {name: round(used[name] / paid[name], 4) for name in sorted(paid)}
+
+
+def _by_type(replay: Replay, end: float) -> dict[str, TypeUse]:
+    launches = Counter(rental.kind.name for rental in replay.cloud.rentals)
+    hours: dict[str, float] = defaultdict(float)
+    costs: dict[str, float] = defaultdict(float)
+    for rental in replay.cloud.rentals:
+        hours[rental.kind.name] += rental.seconds(end) / 3600
+        costs[rental.kind.name] += rental.seconds(end) / 3600 * rental.price
+    dearest_first = sorted(costs, key=lambda name: -costs[name])
+    return {name: TypeUse(launches[name], round(hours[name], 6), round(costs[name], 6)) for name in dearest_first}
+
+
+def _unfinished(replay: Replay) -> list[Unfinished]:
+    jobs: list[Job] = replay.engine.jobs
+    entries = []
+    offers = tuple(Buyable(kind, kind.price) for kind in replay.config.types)
+    for number, (shape, tasks) in enumerate(_by_shape(replay.unfit).items()):
+        alone = Snapshot(offers, demand=(Demand(shape, 1),))
+        causes = [entry.reason for entry in decide.plan(alone).unplaced] if number < _MOST_EXPLAINED else []
+        entries.append(_entry(tasks, ": ".join([f"{shape} fits no type", *causes])))
+    reasons = {entry.shape: entry.reason for entry in replay.loop.view.plan.unplaced}
+    boot_s, otherwise = replay.conditions.boot_s, "no node with room for it became ready"
+    if any(kind.join_timeout < boot_s for kind in replay.config.types):
+        otherwise += f", as a boot of {format_duration(boot_s)} is over join_timeout"
+    for shape, tasks in _by_shape(job.task for job in jobs if job.ended_at is None).items():
+        entries.append(_entry(tasks, f"{shape} was left waiting: {reasons.get(shape, otherwise)}"))
+    for shape, tasks in _by_shape(job.task for job in jobs if job.losses >= MOST_LOSSES).items():
+        entries.append(_entry(tasks, f"{shape} was given up after losing its node {MOST_LOSSES} times"))
+    return entries
+
+
+def _by_shape(tasks: Iterable[Task]) -> dict[Shape, list[Task]]:
+    groups = defaultdict(list)
+    for task in tasks:
+        groups[task.shape].append(task)
+    return groups
+
+
+def _entry(tasks: list[Task], reason: str) -> Unfinished:
+    return Unfinished(tasks[0].shape.resources.plain(), len(tasks), min(task.line for task in tasks), reason)

@@ -1,0 +1,98 @@
+"""Runs the loop over a workload, skipping the ticks at which it could do nothing."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+from autoscaler.config.cluster import Config
+from autoscaler.control.journal import log
+from autoscaler.control.ledger import Ledger
+from autoscaler.control.loop import Loop
+from autoscaler.control.ports.clock import VirtualClock
+from autoscaler.planner import decide
+from autoscaler.planner.snapshot import Plan, Snapshot
+from autoscaler.sim.cloud import Conditions, SimulatedCloud
+from autoscaler.sim.engine import SimulatedEngine
+from autoscaler.sim.placement import Placement, Room
+from autoscaler.sim.workload import Task, Workload
+
+GIVE_UP_AFTER = 6 * 3600.0  # with nothing running and nothing to come, and beyond the config's own waits
+_STEPS_A_SECOND = 1024  # ticks fall on binary fractions, so that sums of times are exact
+
+
+class Replay:
+    """The config's types must be resolved. Its provider and engine are ignored."""
+
+    def __init__(
+        self,
+        config: Config,
+        workload: Workload,
+        conditions: Conditions | None = None,
+        placement: Placement = Placement.TIGHT,
+        planner: Callable[[Snapshot], Plan] = decide.plan,
+    ) -> None:
+        # Simulated nodes have their full size at once, so there is no measurement to wait for.
+        settings = config.settings.model_copy(update={"settle_time": 0.0})
+        self.config = config = replace(config, settings=settings, obstacles=())
+        self.workload, self.conditions, self.clock = workload, conditions or Conditions(), VirtualClock()
+        rooms = [Room(kind) for kind in config.types]
+        fits = {shape: any(room.holds(shape) for room in rooms) for shape in {task.shape for task in workload.tasks}}
+        self.unfit: list[Task] = [task for task in workload.tasks if not fits[task.shape]]
+        fitting = replace(workload, tasks=tuple(task for task in workload.tasks if fits[task.shape]))
+        self.engine = SimulatedEngine(fitting, config.types, placement, self.clock)
+        self.cloud = SimulatedCloud(config.types, self.conditions, self.engine, self.clock)
+        with _silenced():
+            self.loop = Loop(lambda: config, self.cloud, self.engine, Ledger(), self.clock, planner=planner)
+        # The ticks are in step with the first submission, so that moving a whole trace in time changes nothing.
+        self._origin = workload.tasks[0].submit_s if workload.tasks else 0.0
+        self._ticked_at = -math.inf
+
+    def run(self, after_tick: Callable[[], None] = lambda: None, every_tick: bool = False) -> None:
+        engine, cloud, settings = self.engine, self.cloud, self.config.settings
+        own_waits = max(kind.idle_timeout or 0 for kind in self.config.types) + settings.spot_wait
+        patience = GIVE_UP_AFTER + own_waits + self.conditions.boot_s + 3 * settings.interval
+        tick_at = 0.0
+        with _silenced(), closing(self.loop.ledger):
+            while True:
+                work_at = engine.next_event
+                if work_at == math.inf and not engine.is_waiting:
+                    cloud.stop_taking_back()
+                event_at = min(work_at, cloud.next_event)
+                if work_at == math.inf and min(event_at, tick_at) > engine.last_activity + patience:
+                    return
+                if event_at <= tick_at:
+                    self.clock.time = event_at
+                    cloud.catch_up()
+                    engine.catch_up()
+                else:
+                    self.clock.time = self._ticked_at = tick_at
+                    engine.has_news = cloud.has_news = False
+                    self.loop.tick()
+                    engine.dispatch()
+                    after_tick()
+                    tick_at = self._first_tick_from(0.0 if every_tick else self.loop.next_due)
+                if engine.has_news or cloud.has_news:
+                    tick_at = min(tick_at, self._first_tick_from(self.clock.time))
+
+    def _first_tick_from(self, moment: float) -> float:
+        if moment == math.inf:
+            return moment
+        interval = max(self.config.settings.interval, 1 / _STEPS_A_SECOND)
+        number = math.floor((max(moment, self._ticked_at) - self._origin) / interval)
+        while True:
+            tick_at = math.ceil((self._origin + number * interval) * _STEPS_A_SECOND) / _STEPS_A_SECOND
+            if tick_at >= moment and tick_at > self._ticked_at:
+                return tick_at
+            number += 1
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    level = log.level
+    log.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

@@ -1,0 +1,129 @@
+"""One self-contained page: the figures, and charts of demand, fleet and cost over time."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from html import escape
+
+from autoscaler.model.amounts import MEMORY, UNIT
+from autoscaler.sim.charts import STYLE, Chart, Series, Span, mean_levels, running_total
+from autoscaler.sim.outcome import Outcome
+from autoscaler.sim.replay import Replay
+from autoscaler.sim.summary import format_dollars, summary_rows, unfinished_notes
+
+_MOST_TYPES_DRAWN = 7
+_MOST_RESOURCES_DRAWN = 6
+_PAGE = """<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{title}</title>
+<style>
+:root {{ color-scheme: light dark; }}
+body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }}
+h1, h2, p, li {{ overflow-wrap: anywhere; }}
+h1 {{ font-size: 1.5rem; }} h2 {{ font-size: 1.2rem; margin-top: 2.5rem; }}
+.wide {{ overflow-x: auto; }}
+table {{ border-collapse: collapse; font-variant-numeric: tabular-nums; }}
+th, td {{ padding: .25rem .8rem; border-bottom: 1px solid #8884; text-align: right; white-space: pre; }}
+th:first-child {{ text-align: left; }} tbody th {{ font-weight: normal; }}
+{style}
+</style>
+</head>
+<body>
+<h1>{title}</h1>
+{body}
+</body>
+</html>
+"""
+_KEY = (
+    "Work is a busy node's price times the share in use of its fullest resource, and stranded room is the rest of it. "
+    "No autoscaler could run the finished tasks on these types for less than the lower bound."
+)
+
+
+def render_report(trace_name: str, setting: str, results: Mapping[str, tuple[Replay, Outcome]]) -> str:
+    outcomes = {name: outcome for name, (_, outcome) in results.items()}
+    end = max(1.0, *(outcome.duration_s for outcome in outcomes.values()))
+    rented = {name: _rented(replay, outcome) for name, (replay, outcome) in results.items()}
+    hourly = {name: [span for spans in by_type.values() for span in spans] for name, by_type in rented.items()}
+    totals = [Series(name, running_total(spans, end) / 3600) for name, spans in hourly.items()]
+    rates = [Series(name, mean_levels(spans, end)) for name, spans in hourly.items()]
+    parts = [
+        f"<p>{escape(setting)}</p>",
+        _table(("", *outcomes), summary_rows(list(outcomes.values()))),
+        f"<p>{_KEY}</p>",
+        *(f"<p><strong>{escape(note)}</strong></p>" for note in unfinished_notes(outcomes)),
+        "<h2>Cost</h2>",
+        Chart("Cost so far, in dollars", totals, end).html(),
+        Chart("Cost, in dollars an hour", rates, end).html(),
+    ]
+    for name, (replay, outcome) in results.items():
+        uses = [
+            (kind, f"{use.launches:,}", f"{use.hours:,.1f}", format_dollars(use.cost))
+            for kind, use in outcome.types.items()
+        ]
+        parts += [
+            f"<h2>Demand and fleet: {escape(name)}</h2>",
+            *(chart.html() for chart in _demand_charts(replay, outcome, end)),
+            _fleet_chart(rented[name], end).html(),
+            _table(("Type", "Launches", "Hours", "Cost"), uses),
+        ]
+    return _PAGE.format(title=escape(f"Simulation of {trace_name}"), style=STYLE, body="\n".join(parts))
+
+
+def _rented(replay: Replay, outcome: Outcome) -> dict[str, list[Span]]:
+    """Billed time at its price, by type, the dearest type first."""
+    spans: dict[str, list[Span]] = {name: [] for name in outcome.types}
+    for rental in replay.cloud.rentals:
+        billed_to = rental.launched_at + rental.seconds(outcome.duration_s)
+        spans[rental.kind.name].append((rental.launched_at, billed_to, rental.price))
+    return spans
+
+
+def _fleet_chart(rented: Mapping[str, list[Span]], end: float) -> Chart:
+    groups: dict[str, list[Span]] = defaultdict(list)
+    for rank, (name, spans) in enumerate(rented.items()):
+        groups[name if rank < _MOST_TYPES_DRAWN else "other types"] += [(start, stop, 1.0) for start, stop, _ in spans]
+    series = [Series(name, mean_levels(spans, end), is_stacked=True) for name, spans in groups.items()]
+    return Chart("Fleet, in nodes", series, end)
+
+
+def _demand_charts(replay: Replay, outcome: Outcome, end: float) -> list[Chart]:
+    spans: dict[str, dict[str, list[Span]]] = defaultdict(lambda: defaultdict(list))
+
+    def add(label: str, amounts: Mapping[str, int], start: float, stop: float | None, count: int = 1) -> None:
+        for name, amount in amounts.items():
+            level = count * amount / UNIT / (2**30 if name == MEMORY else 1)
+            spans[name][label].append((start, outcome.duration_s if stop is None else stop, level))
+
+    for run in replay.engine.runs:
+        add("running", run.job.task.shape.resources, run.started_at, run.ended_at)
+        add("waiting", run.job.task.shape.resources, run.queued_at, run.started_at)
+    for job in replay.engine.jobs:
+        if job.ended_at is None:
+            add("waiting", job.task.shape.resources, job.queued_at, None)
+    for (start, requests), (stop, _) in zip(replay.workload.requests, replay.workload.requests[1:], strict=False):
+        for shape, count in (bundle for request in requests for bundle in request.bundles):
+            add("requested", shape.resources, start, stop, count)
+    wanted = sorted(spans)[:_MOST_RESOURCES_DRAWN]
+    for rental in replay.cloud.rentals:
+        add("paid for", rental.kind.resources, rental.launched_at, rental.ended_at)
+    return [
+        Chart(
+            f"Demand for {name}" + (", in GiB" if name == MEMORY else ""),
+            [Series(key, mean_levels(each, end), key in ("running", "waiting")) for key, each in spans[name].items()],
+            end,
+        )
+        for name in wanted
+    ]
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    head = "".join(f'<th scope="col">{escape(cell)}</th>' for cell in header)
+    body = "".join(
+        f'<tr><th scope="row">{escape(label)}</th>{"".join(f"<td>{escape(cell)}</td>" for cell in cells)}</tr>\n'
+        for label, *cells in rows
+    )
+    return f'<div class="wide"><table><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table></div>'

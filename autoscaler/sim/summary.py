@@ -1,0 +1,65 @@
+"""Outcomes side by side, in the words that the terminal and the report share."""
+
+from collections.abc import Mapping, Sequence
+
+from autoscaler.model.values import format_duration
+from autoscaler.sim.outcome import Outcome
+
+_PARTS = {"work": "work", "stranded": "stranded room", "idle": "idle nodes", "booting": "booting"}
+_MOST_LISTED = 10
+
+
+def format_dollars(dollars: float) -> str:
+    return f"${dollars:,.4f}" if 0 < dollars < 1 else f"${dollars:,.2f}"
+
+
+def summary_rows(outcomes: Sequence[Outcome]) -> list[tuple[str, ...]]:
+    """A label, then a cell for each outcome. A part of the row above is indented."""
+    first = outcomes[0].cost
+    rows = {"Bill": [format_dollars(each.cost) for each in outcomes]}
+    for part, label in _PARTS.items():
+        rows[f"  {label}"] = [
+            f"{format_dollars(each.cost_split[part])} ({each.cost_split[part] / (each.cost or 1):.0%})"
+            for each in outcomes
+        ]
+    if len(outcomes) > 1 and first:
+        rows["Against the first"] = ["", *(f"{each.cost / first - 1:+.1%}" for each in outcomes[1:])]
+    rows["Lower bound"] = [format_dollars(each.lower_bound) for each in outcomes]
+    rows["Tasks finished"] = [f"{each.tasks_finished:,}" for each in outcomes]
+    if any(each.tasks_unfinished for each in outcomes):
+        rows["Tasks not finished"] = [f"{each.tasks_unfinished:,}" for each in outcomes]
+    if any(each.restarts for each in outcomes):
+        rows["Restarts"] = [f"{each.restarts:,}" for each in outcomes]
+    rows["Mean wait"] = [format_duration(each.mean_wait_s) for each in outcomes]
+    rows["p95 wait"] = [format_duration(each.p95_wait_s) for each in outcomes]
+    for name in sorted({name for each in outcomes for name in each.utilisation}):
+        rows[f"{name} utilisation"] = [
+            f"{each.utilisation[name]:.0%}" if name in each.utilisation else "" for each in outcomes
+        ]
+    rows["Launches"] = [f"{each.launches:,}" for each in outcomes]
+    rows["Simulated time"] = [format_duration(each.duration_s) for each in outcomes]
+    return [(label, *cells) for label, cells in rows.items()]
+
+
+def summary_text(outcomes: Mapping[str, Outcome]) -> str:
+    rows = [("", *outcomes), *summary_rows(list(outcomes.values()))]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "   ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for label, *cells in rows
+    ]
+    notes = unfinished_notes(outcomes)
+    return "\n".join([*lines, "", *notes] if notes else lines)
+
+
+def unfinished_notes(outcomes: Mapping[str, Outcome]) -> list[str]:
+    notes = []
+    for name, outcome in outcomes.items():
+        whose = f"{name}: " if len(outcomes) > 1 else ""
+        for entry in outcome.unfinished[:_MOST_LISTED]:
+            tasks = f"the task on line {entry.line}"
+            if entry.count > 1:
+                tasks = f"{entry.count:,} tasks, the first on line {entry.line},"
+            notes.append(f"{whose}{tasks} did not finish: {entry.reason}")
+        if rest := sum(entry.count for entry in outcome.unfinished[_MOST_LISTED:]):
+            notes.append(f"{whose}{rest:,} more tasks did not finish; --json lists them")
+    return notes
