@@ -8,9 +8,11 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp
 
+from autoscaler.api.access import Viewer
+from autoscaler.api.dashboard import dashboard_router
 from autoscaler.api.guard import Admits, Guard
+from autoscaler.api.operating import AsciiJson, OperatingRoutes
 from autoscaler.api.requests import RequestRoutes
-from autoscaler.api.status import describe_status
 from autoscaler.config.document import format_path
 from autoscaler.config.fields import first_problem
 from autoscaler.control.ledger import LedgerError
@@ -33,23 +35,36 @@ def create_app(loop: Loop, token: str) -> ASGIApp:
     app.add_exception_handler(RequestValidationError, _refuse)
     app.add_exception_handler(BadInput, _refuse)
     app.add_exception_handler(LedgerError, lambda _, error: JSONResponse({"detail": str(error)}, 503))
-    app.include_router(RequestRoutes(loop).router)
-
-    @app.get("/v1/status")
-    def status() -> JSONResponse:
-        return JSONResponse(describe_status(loop))
-
-    @app.get("/healthz")
-    async def health() -> JSONResponse:
-        """503 while ticks have stalled or the loop cannot see. It needs no token, so it gives no details."""
-        is_healthy = not loop.health_problems()
-        return JSONResponse({"status": "ok" if is_healthy else "failing"}, 200 if is_healthy else 503)
-
-    lesser_tokens: list[Admits] = []
+    viewer = Viewer(token)
+    for router in (RequestRoutes(loop).router, OperatingRoutes(loop).router, dashboard_router(viewer.token)):
+        app.include_router(router)
+    lesser_tokens: list[Admits] = [viewer.admits]
     if isinstance(engine := loop.context.engine, ServesRoutes):
         app.include_router(engine.router())
         lesser_tokens.append(engine.admits)
-    return Guard(app, token, lesser_tokens)
+    guard = Guard(app, token, lesser_tokens)
+
+    @app.get("/healthz", tags=["watching"], openapi_extra={"security": []})
+    async def health(request: Request) -> JSONResponse:
+        """503 while ticks have stalled or the loop cannot see. Only a caller with a token is told the `problems`."""
+        problems = loop.health_problems()
+        details = {"problems": problems} if guard.has_token(request.scope) else {}
+        return AsciiJson({"status": "failing" if problems else "ok", **details}, 503 if problems else 200)
+
+    _declare_bearer_scheme(app)
+    return guard
+
+
+def _declare_bearer_scheme(app: FastAPI) -> None:
+    """The guard stands outside FastAPI, which therefore knows of no token."""
+    generate = app.openapi
+
+    def with_scheme() -> dict[str, Any]:
+        document = generate()
+        schemes = {"securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}}}
+        return {**document, "components": {**document["components"], **schemes}, "security": [{"bearer": []}]}
+
+    app.openapi = with_scheme  # type: ignore[method-assign]
 
 
 def _refuse(_: Request, error: Exception) -> JSONResponse:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, QueryParams
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -23,6 +23,8 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not self._is_admitted(scope):
             detail = "expected the loop's token, as Authorization: Bearer TOKEN"
+            if scope.get("path") == "/":
+                detail += "; in a browser, open the link that `autoscaler dashboard` prints"
             await JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
             return
         body = b"" if scope["method"] in ("GET", "HEAD") else await _read_body(scope, receive)
@@ -44,13 +46,17 @@ class Guard:
         await self._app({**scope, "headers": [*headers, (b"content-type", b"application/json")]}, replay, send)
 
     def _is_admitted(self, scope: Scope) -> bool:
+        return (scope["method"], scope["path"]) == ("GET", "/healthz") or self.has_token(scope)
+
+    def has_token(self, scope: Scope) -> bool:
         method, path = scope["method"], scope["path"]
-        if (method, path) == ("GET", "/healthz"):
-            return True
         scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
         token = token.strip() if scheme.lower() == "bearer" else ""
         if hmac.compare_digest(token.encode(), self._token.encode()):
             return True
+        if path == "/" and not token:
+            # A link can carry no header. Addresses get logged, so the loop's own token is not taken this way.
+            token = QueryParams(scope["query_string"]).get("token", "")
         return any(admits(method, path, token) for admits in self._lesser_tokens)
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp
 
+from autoscaler.api.access import exposure_warning
+from autoscaler.control.journal import log
 from autoscaler.model.errors import AutoscalerError, BadInput
 
 _EVERY_INTERFACE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -22,7 +24,9 @@ class ApiServer:
             self._socket = socket.create_server((host, port), family=family, backlog=1024)
         except OSError as error:
             raise AutoscalerError(f"cannot listen on {host}:{port}: {error.strerror}; choose another --port") from None
-        self._certificate, self._key = certificate, key
+        # Connections inherit this. Without it, each answer on a kept connection waits 40 ms for an acknowledgement.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._host, self._certificate, self._key = host, certificate, key
         self._running: tuple[uvicorn.Server, threading.Thread] | None = None
         self.port: int = self._socket.getsockname()[1]
         self.url = self._url(_EVERY_INTERFACE.get(host, host))
@@ -47,6 +51,8 @@ class ApiServer:
             config.load()
         except OSError as error:
             raise BadInput(f"api.tls_cert {self._certificate} and its key cannot be used: {error}") from None
+        if warning := exposure_warning(self._host, has_tls=self._certificate is not None):
+            log.warning("%s", warning)
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([self._socket],), name="api", daemon=True)
         thread.start()

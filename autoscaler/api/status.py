@@ -1,29 +1,39 @@
 """The cluster's state as JSON."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
+from autoscaler.api.nodes import NodeReport
 from autoscaler.api.requests import describe_lease
+from autoscaler.api.waiting import waiting_work
 from autoscaler.control.loop import Loop
-from autoscaler.model.lifecycle import State
+from autoscaler.control.progress import assess
+from autoscaler.control.records import Event, Lease, plain_bundles
+from autoscaler.control.view import View
+from autoscaler.model.demand import Request, describe_bundles
 
 
 def describe_status(loop: Loop) -> dict[str, Any]:
     view = loop.view
+    config, report = view.config, NodeReport(loop, view)
+    nodes = [report.plain(node) for node in report.nodes]
+    problems = loop.health_problems()
+    # What cannot be placed has its own place, beside the work that it concerns.
+    notes = [note for topic, messages in view.standing.items() if topic != "unplaced" for note in messages]
     return {
-        "cluster_name": view.config.settings.cluster_name,
-        "nodes": [
-            {
-                "id": node.id,
-                "type": node.type_name,
-                "state": node.state,
-                "price": node.offering.price,
-                "reason": node.reason,
-            }
-            for node in view.nodes
-            if node.state is not State.GONE
-        ],
+        "cluster_name": config.settings.cluster_name,
+        "provider": config.provider.name if config.provider else None,
+        "engine": config.engine.name if config.engine else None,
+        "engine_details": engine_details(loop),
+        "nodes": nodes,
+        "types": _by_type(nodes),
+        "other_nodes": sum(not node.owned for node in view.snapshot.nodes),
         "hourly_cost": view.hourly_cost,
-        "requests": [describe_lease(loop, lease) for lease in loop.leases.all().values()],
+        "max_workers": config.settings.max_workers,
+        "max_hourly_cost": config.settings.max_hourly_cost,
+        "requests": [described for _, described in describe_requests(loop, view)],
+        "waiting": [entry.plain() for entry in waiting_work(view)],
         "unplaced": [
             {
                 "kind": entry.kind,
@@ -35,7 +45,68 @@ def describe_status(loop: Loop) -> dict[str, Any]:
             }
             for entry in view.plan.unplaced
         ],
+        "savings": [
+            {"nodes": saving.node_ids, "hourly_saving": saving.dollars_an_hour, "description": saving.description}
+            for saving in view.savings
+        ],
         "messages": {topic: list(messages) for topic, messages in view.standing.items()},
+        "problems": problems,
+        "notes": [note for note in notes if note not in problems],
         "paused": loop.steering.paused,
+        "dry_run": loop.dry_run,
         "ticks": view.ticks,
+        "ticked_at": view.at,
+        "now": loop.clock.now(),
     }
+
+
+def engine_details(loop: Loop) -> dict[str, str]:
+    """An engine may have `describe()`, which does no I/O, to tell such things as its scheduler's address."""
+    return dict(getattr(loop.context.engine, "describe", dict)())
+
+
+def describe_requests(loop: Loop, view: View) -> list[tuple[Request, dict[str, Any]]]:
+    """Those made through the API, and then those that the engine reports as its own."""
+    leases = loop.leases.all()
+    found = [(lease.request, {**describe_lease(loop, lease), "source": "api"}) for lease in leases.values()]
+    # The view's progress covers exactly the API's requests as they were at that tick.
+    others = [Lease(each, "", view.at) for each in view.snapshot.requests if each.name not in view.progress]
+    progress = assess(others, view.snapshot, view.plan, view.held_up) if others else {}
+    for request in (lease.request for lease in others if lease.request.bundles):
+        described = {
+            "name": request.name,
+            "revision": "",
+            "bundles": plain_bundles(request.bundles),
+            "priority": request.priority,
+            "ttl": None,
+            "expires_in_s": None,
+            "state": progress[request.name].standing,
+            "reason": progress[request.name].reason,
+            "source": "engine",
+        }
+        found.append((request, described))
+    return [(request, {**described, "asks_for": describe_bundles(request.bundles)}) for request, described in found]
+
+
+def describe_event(event: Event) -> dict[str, Any]:
+    return {name: getattr(event, name) for name in ("id", "at", "kind", "subject", "message", "warning")}
+
+
+def _by_type(nodes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The dearest first."""
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for node in nodes:
+        groups.setdefault(node["type"], []).append(node)
+    rows = []
+    for name, group in groups.items():
+        ready = [node["fullness"] for node in group if node["state"] == "ready"]
+        rows.append(
+            {
+                "name": name,
+                "states": Counter(node["state"] for node in group),
+                "hourly_cost": round(sum(node["price"] for node in group), 6),
+                "price_is_estimate": any(node["price_is_estimate"] for node in group),
+                "fullness": round(sum(ready) / len(ready), 3) if ready else None,
+            }
+        )
+    return sorted(rows, key=lambda row: (-row["hourly_cost"], row["name"]))

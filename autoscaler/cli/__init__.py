@@ -1,11 +1,14 @@
 """The `autoscaler` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import os
 import sys
+from typing import Annotated
 
 import typer
 
-from autoscaler.cli import configs, lifecycle, planning, requesting, watching
+from autoscaler.cli import configs, lifecycle, planning, requesting, steering, watching
+from autoscaler.cli.terminal import complain
 from autoscaler.model.errors import AutoscalerError, BadInput, describe_error
 
 app = typer.Typer(
@@ -13,18 +16,54 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (lifecycle.run, requesting.request, watching.status, planning.plan, configs.validate, lifecycle.down):
+for command in (
+    configs.init,
+    configs.validate,
+    configs.types,
+    planning.plan,
+    lifecycle.run,
+    requesting.request,
+    watching.status,
+    watching.explain,
+    watching.events,
+    watching.dashboard,
+    steering.pause,
+    steering.resume,
+    steering.drain,
+    lifecycle.down,
+    configs.schema,
+):
     app.command()(command)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"autoscaler {version('hetero-autoscaler')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name may hold letters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="autoscaler")
     except Exception as error:
         if os.environ.get("AUTOSCALER_TRACEBACK"):
             raise
         is_expected = isinstance(error, AutoscalerError | OSError)
-        hint = "" if is_expected else " (AUTOSCALER_TRACEBACK=1 shows where)"
-        print(f"error: {error if is_expected else describe_error(error)}{hint}", file=sys.stderr)
+        complain("error", str(error) if is_expected else f"{describe_error(error)} (AUTOSCALER_TRACEBACK=1 shows where)")
         sys.exit(2 if isinstance(error, BadInput) else 1)

@@ -1,20 +1,128 @@
-"""`validate`."""
+"""`init`, `validate`, `types` and `schema`: the commands that work on a config."""
 
+import json
 import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from autoscaler.cli.options import ConfigPath, Online
+import typer
+
+from autoscaler.cli.options import AsJson, ConfigPath, Online, StateDir
+from autoscaler.cli.terminal import complain, plural, printable, show
+from autoscaler.client.connection import connect
 from autoscaler.model.errors import BadInput
 
+if TYPE_CHECKING:
+    from autoscaler.config.cluster import Config
+    from autoscaler.control.ports.provider import Resolved
 
-def validate(config: ConfigPath, online: Online = False) -> None:
-    """Check a config. It asks nothing of the provider without --online."""
-    from autoscaler.service.offline import provider_context, resolve_types
-    from autoscaler.service.plugins import create_provider, read_config
+
+def init(
+    path: Annotated[Path, typer.Argument(metavar="[FILE]", help="Or -, to print it.")] = Path("autoscaler.yaml"),
+    provider: Annotated[str | None, typer.Option(help="local, aws, slurm or sge.  [default: local]")] = None,
+    engine: Annotated[str | None, typer.Option(help="none, dask, ray, luigi or push.  [default: none]")] = None,
+    name: Annotated[str, typer.Option(help="The cluster's name.")] = "my-cluster",
+    force: Annotated[bool, typer.Option("--force", help="Overwrite the file if it exists.")] = False,
+) -> None:
+    """Write a short, commented config to start from."""
+    from autoscaler.cli.starter import ENGINES, PROVIDERS, starter_config
+
+    is_printed = str(path) == "-"
+    path = path / "autoscaler.yaml" if path.is_dir() else path
+    in_the_way = BadInput(f"{path} exists already; choose another name, or overwrite it with --force")
+    if path.exists() and not (force or is_printed):
+        raise in_the_way
+    text = starter_config(_chosen("provider", provider, [*PROVIDERS]), _chosen("engine", engine, [*ENGINES]), name)
+    if is_printed:
+        print(text, end="")
+        return
+    try:
+        with path.open("w" if force else "x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise in_the_way from None
+    except OSError as error:
+        raise BadInput(f"{path} cannot be written: {error.strerror}") from None
+    print(printable(f"wrote {path}; edit it, check it with `autoscaler validate {path}`, then `autoscaler run {path}`"))
+
+
+def _chosen(role: str, given: str | None, choices: list[str]) -> str:
+    from autoscaler.model.errors import did_you_mean, shown
+
+    if given is None:
+        is_asked = sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
+        given = typer.prompt(f"Which {role} ({', '.join(choices)})", choices[0]) if is_asked else choices[0]
+    if (choice := given.strip().lower()) not in choices:
+        raise BadInput(f"--{role}: expected one of {', '.join(choices)}, got {shown(given)}{did_you_mean(given, choices)}")
+    return choice
+
+
+def validate(
+    config: ConfigPath,
+    online: Annotated[
+        bool, typer.Option("--online", help="Also ask the provider about all that would make a launch fail.")
+    ] = False,
+) -> None:
+    """Check a config, offline unless --online."""
+    from autoscaler.api.access import exposure_warning
+    from autoscaler.service.offline import resolve_types
+    from autoscaler.service.plugins import read_config
 
     loaded = read_config(config)
-    if online and (problems := create_provider(provider_context(loaded)).diagnose(loaded)):
-        raise BadInput("\n".join(problems))
-    resolved = resolve_types(loaded, online)
-    for warning in (*loaded.warnings, *resolved.warnings, *(f"`run` will refuse: {why}" for why in loaded.obstacles)):
-        print(f"warning: {warning}", file=sys.stderr)
-    print(f"{config} is valid: {len(resolved.types)} instance types")
+    api = loaded.settings.api
+    warnings = [*loaded.warnings, exposure_warning(api.host, has_tls=bool(api.tls_cert))]
+    for warning in (*filter(None, warnings), *(f"`run` will refuse: {why}" for why in loaded.obstacles)):
+        complain("warning", warning)
+    resolved = _checked_online(loaded) if online else resolve_types(loaded)
+    for warning in resolved.warnings:
+        complain("warning", warning)
+    print(printable(f"{config} is valid: {plural(len(resolved.types), 'instance type')}"))
+
+
+def _checked_online(config: "Config") -> "Resolved":
+    from contextlib import closing
+
+    from autoscaler.model.errors import describe_error
+    from autoscaler.service.offline import provider_context, resolve_types
+    from autoscaler.service.plugins import create_provider
+
+    with closing(create_provider(provider_context(config))) as provider:
+        problems = list(provider.diagnose(config))
+    try:
+        resolved = resolve_types(config, online=True)
+    except Exception as error:
+        cause = describe_error(error)
+        # The provider's own list has usually named it already.
+        if not any(cause.rpartition(": ")[2] in problem for problem in problems):
+            problems.append(cause)
+    if problems:
+        listed = "".join(f"\n  - {problem}" for problem in problems)
+        raise BadInput(f"{config.document.source} has {plural(len(problems), 'problem')}:{listed}")
+    return resolved
+
+
+def types(
+    config: Annotated[
+        Path | None, typer.Argument(metavar="[CONFIG]", help="Left out, the running loop's catalogue is shown.")
+    ] = None,
+    as_json: AsJson = False,
+    online: Online = False,
+    state_dir: StateDir = None,
+) -> None:
+    """List the instance types, and the source of each figure."""
+    from autoscaler.cli.catalogue import catalogue_text, described_types
+
+    if config is None and (online or state_dir):
+        raise BadInput("--online and --state-dir go with a CONFIG")
+    described = described_types(config, online, state_dir) if config else connect().call("GET", "/v1/types")
+    if as_json:
+        print(json.dumps(described))
+    else:
+        show(*catalogue_text(described))
+
+
+def schema() -> None:
+    """Print the config's JSON Schema, for editors."""
+    from autoscaler.cli.json_schema import config_schema
+
+    print(json.dumps(config_schema(), indent=2))

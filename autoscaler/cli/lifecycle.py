@@ -1,14 +1,17 @@
 """`run` and `down`."""
 
-import logging
 import signal
-import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from autoscaler.cli.logs import LogFormat, log_to_stderr
 from autoscaler.cli.options import ConfigPath, StateDir
+from autoscaler.cli.terminal import printable
 from autoscaler.model.errors import AutoscalerError, BadInput
+
+if TYPE_CHECKING:
+    from autoscaler.service.runtime import Service
 
 
 def run(
@@ -17,19 +20,47 @@ def run(
     state_dir: StateDir = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what it would do, and change nothing.")] = False,
     adopt: Annotated[bool, typer.Option("--adopt", help="Take over the instances of a lost state folder.")] = False,
+    log_format: Annotated[LogFormat, typer.Option(help="With json, each line is one object.")] = LogFormat.TEXT,
 ) -> None:
     """Run the loop, the API and the dashboard."""
     from autoscaler.service.runtime import Service, config_reader
 
-    _log_to_stderr()
-    service = Service(config_reader(config), state_dir, port, adopt=adopt, dry_run=dry_run)
+    log, is_json = log_to_stderr(log_format), log_format is LogFormat.JSON
+    try:
+        service = Service(config_reader(config), state_dir, port, adopt=adopt, dry_run=dry_run)
+        _stop_on_signals(service)
+        with service:
+            for line in _greeting(service):
+                if is_json:
+                    log.info("%s", line)
+                else:
+                    print(printable(line), flush=True)
+            service.run()
+    except AutoscalerError as error:
+        if not is_json:
+            raise
+        log.error("%s", error)
+        raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
+
+
+def _stop_on_signals(service: "Service") -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         # Under nohup a hang-up is ignored, and stays so.
         if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, lambda *_: service.stop())
-    with service:
-        print(f"API at {service.connection.address}, state in {service.folder.path}", flush=True)
-        service.run()
+
+
+def _greeting(service: "Service") -> list[str]:
+    from autoscaler.api.access import Viewer
+    from autoscaler.api.status import engine_details
+
+    connection, loop = service.connection, service.loop
+    state = "a dry run that changes nothing" if loop.dry_run else f"state in {service.folder.path}"
+    details = (f"{key} {value}" for key, value in engine_details(loop).items())
+    return [
+        ", ".join((f"API at {connection.address}", state, *details)),
+        f"Dashboard (read-only): {Viewer(connection.token).link(connection.address)}",
+    ]
 
 
 def down(
@@ -37,11 +68,14 @@ def down(
     state_dir: StateDir = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
 ) -> None:
-    """Stop the loop, clear its requests, and terminate every instance of the cluster, busy or not."""
+    """Stop the loop and terminate every instance.
+
+    Busy ones go too, and the cluster's requests are cleared.
+    """
     from autoscaler.service.plugins import read_config
     from autoscaler.service.shutdown import Shutdown
 
-    _log_to_stderr()
+    log_to_stderr()
     loaded = read_config(config)
     shutdown, name = Shutdown(loaded, state_dir), loaded.settings.cluster_name
     count = len(shutdown.instance_ids())
@@ -54,11 +88,3 @@ def down(
             raise AutoscalerError("nothing was done")
     shutdown.carry_out()
     print(f"cluster {name} is down; {count} instances were terminated")
-
-
-def _log_to_stderr() -> None:
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    log = logging.getLogger("autoscaler")
-    log.handlers, log.propagate = [handler], False
-    log.setLevel(logging.INFO)

@@ -1,0 +1,36 @@
+"""Who may read the API: the read-only token, and the warning for a token that travels in the clear."""
+
+import hashlib
+import hmac
+import ipaddress
+
+_READABLE = frozenset(
+    {"/", "/healthz", "/metrics", "/openapi.json", "/v1/cost", "/v1/events", "/v1/explain", "/v1/status", "/v1/types"}
+)
+
+
+class Viewer:
+    """Its token ends up in logs and browsers' histories, so it changes nothing, and the loop's cannot be had from it."""
+
+    def __init__(self, loop_token: str) -> None:
+        # Stretched, so that a token which a person chose is not cheap to guess from this one.
+        self.token = hashlib.pbkdf2_hmac("sha256", loop_token.encode(), b"autoscaler viewer", 50_000, 20).hex()
+
+    def admits(self, method: str, path: str, token: str) -> bool:
+        return method == "GET" and path in _READABLE and hmac.compare_digest(token.encode(), self.token.encode())
+
+    def link(self, address: str) -> str:
+        return f"{address}/?token={self.token}"
+
+
+def exposure_warning(host: str, has_tls: bool) -> str | None:
+    try:
+        is_loopback = ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        is_loopback = host.lower() == "localhost"
+    if is_loopback or has_tls:
+        return None
+    return (
+        f"the API listens on {host} without TLS, so anyone on the path can read its token and spend money; "
+        "set api.tls_cert, or keep it on a private network"
+    )

@@ -1,0 +1,228 @@
+"""Answers "why?" for a request, a gang, a node, a type or a shape."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from autoscaler.api.catalogue import describe_type
+from autoscaler.api.nodes import NodeReport
+from autoscaler.api.shape_query import agrees, is_same, parse_shape, without_count
+from autoscaler.api.status import describe_event, describe_requests
+from autoscaler.api.waiting import Waiting, waiting_work
+from autoscaler.control.loop import Loop
+from autoscaler.control.records import Event, NodeRecord
+from autoscaler.control.shortfall import describe_unplaced
+from autoscaler.model.amounts import format_amount
+from autoscaler.model.demand import Kind, Request, Shape, describe_bundles
+from autoscaler.model.errors import did_you_mean, shown
+from autoscaler.model.values import format_duration, format_price
+from autoscaler.planner.decide import why_never
+from autoscaler.planner.snapshot import Buyable
+
+_MOST_EVENTS, _MOST_SHAPES, _MOST_LINES = 10, 10, 5
+_EVENTS_SEARCHED_FOR_HINTS = 500
+_LAST_EVENTS_OF_A_NODE = ("terminate", "lost")
+
+Fact = tuple[str, str]  # a label, and a sentence
+
+
+@dataclass(frozen=True)
+class Explanation:
+    kind: str
+    name: str
+    summary: str
+    facts: Sequence[Fact] = ()
+    events: Sequence[Event] = ()
+
+    def plain(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "name": self.name,
+            "summary": self.summary,
+            "facts": [{"label": label, "text": text} for label, text in self.facts if text],
+            "events": [describe_event(event) for event in self.events],
+        }
+
+
+def explain(loop: Loop, name: str) -> list[Explanation]:
+    """A request may share its name with a type, so there can be several answers. Raises BadInput for a bad amount."""
+    inquiry = _Inquiry(loop, name.strip())
+    present = [*inquiry.requests(), *inquiry.nodes(), *inquiry.types(), *inquiry.pending()]
+    return present or list(inquiry.past()) or list(inquiry.shapes())
+
+
+def unknown_name(loop: Loop, name: str) -> str:
+    snapshot = loop.view.snapshot
+    known = {
+        *loop.leases.all(),
+        *(request.name for request in snapshot.requests),
+        *(gang.name for gang in snapshot.gangs),
+        *(node.id for node in loop.view.nodes),
+        *(offer.type.name for offer in snapshot.types),
+        *(event.subject for event in loop.ledger.events(_EVENTS_SEARCHED_FOR_HINTS)),
+    }
+    hint = did_you_mean(name, known) or "; `autoscaler status` lists them, and a shape is written as CPU=4,GPU=1"
+    return f"no request, node, type or shape is called {shown(name)}{hint}"
+
+
+class _Inquiry:
+    def __init__(self, loop: Loop, name: str) -> None:
+        self._loop, self._name, self._view = loop, name, loop.view
+        self._report = NodeReport(loop, self._view)
+        self._waiting = waiting_work(self._view)
+        events = loop.ledger.events(5 * _MOST_EVENTS, subject=name) if name else []
+        self._request_events = [event for event in events if event.kind == "request"][-_MOST_EVENTS:]
+        self._other_events = [event for event in events if event.kind != "request"][-_MOST_EVENTS:]
+
+    def requests(self) -> Iterator[Explanation]:
+        for request, described in describe_requests(self._loop, self._view):
+            if request.name == self._name:
+                summary = f"{described['state']}: {described['reason']}"
+                facts = list(self._request_facts(request, described))
+                yield Explanation("request", request.name, summary, facts, self._request_events)
+
+    def _request_facts(self, request: Request, described: dict[str, Any]) -> Iterator[Fact]:
+        view, whose = self._view, (Kind.REQUEST, request.name)
+        yield "asks for", f"{describe_bundles(request.bundles, _MOST_SHAPES)}, at priority {request.priority}"
+        if described["source"] == "engine":
+            yield "stands", "for as long as the engine reports it"
+        elif described["ttl"] is None:
+            yield "stands", "until it is cleared"
+        else:
+            yield "stands", f"for {format_duration(described['expires_in_s'])} more, unless it is renewed"
+        short = [entry for entry in view.plan.unplaced if (entry.kind, entry.name) == whose]
+        yield from (("cannot place", describe_unplaced(entry)) for entry in short[:_MOST_LINES])
+        if described["state"] == "waiting" and short:
+            yield "can never be met", why_never(view.snapshot, request) or ""
+        for launch in view.plan.launch:
+            if any((hold.kind, hold.name) == whose for hold in launch.holds):
+                obstacle = view.held_up.get(launch.type_name)
+                yield "to launch", f"{launch.count} x {launch.type_name}" + (f" ({obstacle})" if obstacle else "")
+        placed = view.plan.placed.items()
+        yield from self._node_facts(key for key, holds in placed if any((h.kind, h.name) == whose for h in holds))
+
+    def _node_facts(self, node_ids: Iterable[str]) -> Iterator[Fact]:
+        wanted = set(node_ids)
+        nodes = [node for node in self._report.nodes if node.id in wanted]
+        yield "nodes", _describe_nodes(nodes)
+        if others := sum(not node.owned and node.id in wanted for node in self._view.snapshot.nodes):
+            yield "other nodes", f"{others} that this loop did not launch"
+        seconds = dict.fromkeys(f"{node.runner_up} (to {node.type_name})" for node in nodes if node.runner_up)
+        yield from (("came second", text) for text in list(seconds)[:_MOST_LINES])
+
+    def nodes(self) -> Iterator[Explanation]:
+        for node in self._report.nodes:
+            if node.id == self._name:
+                summary = f"{node.type_name}, {node.state}: {self._report.why_up(node)}"
+                yield Explanation("node", node.id, summary, list(self._facts_of(node)), self._other_events)
+        for other in self._view.snapshot.nodes:
+            if other.id == self._name and not other.owned:
+                summary = "this loop did not launch it: it counts as capacity, and is never terminated"
+                yield Explanation("node", other.id, summary, [("has", str(other.total)), ("free", str(other.free))])
+
+    def _facts_of(self, node: NodeRecord) -> Iterator[Fact]:
+        total, used = self._report.sizes(node)
+        age, member = self._report.age(node), node.member
+        price = ("an estimated " if self._report.is_estimate(node) else "") + format_price(node.offering.price)
+        yield "bought for", node.reason
+        yield "came second", node.runner_up
+        yield "costs", f"{price}, {node.offering}; about ${node.offering.price * age / 3600:,.2f} in {format_duration(age)}"
+        shares = (
+            f"{name} {format_amount(name, used.get(name, 0))} of {format_amount(name, amount)}"
+            for name, amount in sorted(total.items())
+        )
+        yield "in use" if self._loop.context.engine else "requested", ", ".join(shares)
+        yield "runs", describe_bundles(member.running) if member else ""
+        yield "replaces", ", ".join(node.replaces)
+        yield from (("could save", each.description) for each in self._view.savings if node.id in each.node_ids)
+
+    def types(self) -> Iterator[Explanation]:
+        for offer in self._view.snapshot.types:
+            if offer.type.name == self._name:
+                nodes = [node for node in self._report.nodes if node.type_name == self._name]
+                facts = list(self._type_facts(offer, nodes))
+                yield Explanation("type", self._name, self._type_summary(offer, nodes), facts, self._other_events)
+
+    def _type_summary(self, offer: Buyable, nodes: Sequence[NodeRecord]) -> str:
+        kind, cost = offer.type, format_price(sum(node.offering.price for node in nodes))
+        fleet = f"{len(nodes):,} up at {cost}" if nodes else "none is up"
+        if obstacle := offer.why_not or self._view.held_up.get(kind.name):
+            return f"{fleet}; launches are held back: {obstacle}"
+        if kind.max_workers is not None and len(nodes) >= kind.max_workers:
+            return f"{fleet}; it is at its max_workers of {kind.max_workers}"
+        when = "only for work that needs it, as it is dedicated" if kind.dedicated else "when it is the cheapest way"
+        return f"{fleet}; it is bought {when}" + ("" if kind.dedicated else " to hold waiting work")
+
+    def _type_facts(self, offer: Buyable, nodes: Sequence[NodeRecord]) -> Iterator[Fact]:
+        kind, described = offer.type, describe_type(offer.type)
+        sources = described["resource_sources"]
+        yield "has", ", ".join(f"{key} {format_amount(key, kind.resources[key])} ({sources[key]})" for key in sources)
+        yield "costs", f"{format_price(described['price'])} ({described['price_source']}), {kind.offerings[0]}"
+        yield "labels", ", ".join(f"{key}={value}" for key, value in kind.labels.items())
+        most = "no max_workers" if kind.max_workers is None else f"max_workers {kind.max_workers}"
+        yield "limits", f"min_workers {kind.min_workers}, {most}"
+        yield "nodes", _describe_nodes(nodes)
+        purchases = Counter((node.reason, node.runner_up) for node in nodes)
+        for (reason, runner_up), count in purchases.most_common(_MOST_LINES):
+            yield f"{count} bought for", reason
+            yield "came second", runner_up
+
+    def pending(self) -> Iterator[Explanation]:
+        return (self._of_waiting(entry) for entry in self._waiting if entry.name == without_count(self._name))
+
+    def shapes(self) -> Iterator[Explanation]:
+        """The pending shapes that were asked for, or else those that agree with what was given of them."""
+        asked = parse_shape(self._name)
+        if asked is None:
+            return
+        for matches in (is_same, agrees):
+            if found := [each for each in self._waiting if any(matches(asked, shape) for shape, _ in each.bundles)]:
+                yield from map(self._of_waiting, found[:_MOST_SHAPES])
+                return
+        snapshot = self._view.snapshot
+        facts = [
+            (f"request {request.name}", f"asks for it, and is {described['state']}: {described['reason']}")
+            for request, described in describe_requests(self._loop, self._view)
+            if any(agrees(asked, shape) for shape, _ in request.bundles)
+        ][:_MOST_LINES]
+        facts.append(("could never be placed", why_never(snapshot, Request("", ((asked, 1),))) or ""))
+        yield Explanation("shape", str(asked), "no pending work has this shape", [*facts, self._fitting(asked)])
+
+    def _of_waiting(self, entry: Waiting) -> Explanation:
+        facts = [(f"{count:,} waiting", reason) for reason, count in entry.reasons.items()]
+        if entry.kind is Kind.GANG:
+            facts.append(("needs at once", describe_bundles(entry.bundles, _MOST_SHAPES)))
+        else:
+            facts.append(self._fitting(entry.bundles[0][0]))
+        outlook = f"nothing is on its way for {entry.stuck:,}" if entry.stuck else "room for all is there or on its way"
+        kind = "shape" if entry.kind is Kind.DEMAND else entry.kind
+        return Explanation(
+            kind, entry.name, f"{entry.count:,} pending; {outlook}", [*facts, *self._node_facts(entry.node_ids)]
+        )
+
+    def _fitting(self, shape: Shape) -> Fact:
+        offers = [each for each in self._view.snapshot.types if shape.fits(each.type.resources, each.type.node_labels)]
+        offers.sort(key=lambda offer: offer.price)
+        return "fits", _some([f"{offer.type.name} at {format_price(offer.price)}" for offer in offers])
+
+    def past(self) -> Iterator[Explanation]:
+        if events := self._request_events:
+            yield Explanation("request", self._name, f"it no longer stands: {events[-1].message}", (), events)
+        if events := self._other_events:
+            if any(event.kind.startswith("launch") or event.kind == "size" for event in events):
+                yield Explanation("type", self._name, "it is no longer in the config", (), events)
+            else:
+                last = [event for event in events if event.kind in _LAST_EVENTS_OF_A_NODE] or events
+                yield Explanation("node", self._name, f"gone: {last[-1].message}", (), events)
+
+
+def _describe_nodes(nodes: Sequence[NodeRecord]) -> str:
+    counts = Counter((node.type_name, node.state) for node in nodes)
+    groups = ", ".join(f"{count:,} x {name} {state}" for (name, state), count in counts.most_common())
+    return f"{groups} ({_some([node.id for node in nodes])})" if nodes else ""
+
+
+def _some(items: Sequence[str]) -> str:
+    rest = len(items) - _MOST_LINES
+    return ", ".join(items[:_MOST_LINES]) + (f" and {rest:,} more" if rest > 0 else "")

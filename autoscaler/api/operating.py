@@ -1,0 +1,119 @@
+"""Routes for a person who watches the loop, or steps in."""
+
+import json
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi.responses import JSONResponse
+
+from autoscaler.api.catalogue import describe_type
+from autoscaler.api.explain import explain, unknown_name
+from autoscaler.api.metrics import METRICS_MEDIA_TYPE, render_metrics
+from autoscaler.api.status import describe_event, describe_status
+from autoscaler.control.ledger import EVENTS_KEPT
+from autoscaler.control.loop import Loop
+from autoscaler.control.records import NodeRecord
+from autoscaler.model.errors import did_you_mean, shown
+from autoscaler.model.lifecycle import SERVING, State
+
+_LONGEST_NAME = 4000  # a shape with many resources and labels
+_LARGEST_ID = 2**63 - 1
+
+
+class AsciiJson(JSONResponse):
+    """An engine's or a provider's text may hold a lone surrogate, which UTF-8 cannot carry."""
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, allow_nan=False, separators=(",", ":")).encode()
+
+
+class OperatingRoutes:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self.router = router = APIRouter()
+        router.get("/v1/status", tags=["watching"])(self.status)
+        router.get("/v1/events", tags=["watching"])(self.events)
+        router.get("/v1/explain", tags=["watching"])(self.explain)
+        router.get("/v1/types", tags=["watching"])(self.types)
+        router.get("/v1/cost", tags=["watching"])(self.cost)
+        router.get("/metrics", tags=["watching"], response_class=Response)(self.metrics)
+        router.post("/v1/pause", tags=["stepping in"])(self.pause)
+        router.post("/v1/resume", tags=["stepping in"])(self.resume)
+        router.post("/v1/nodes/{node_id:path}/drain", tags=["stepping in"])(self.drain)
+        router.delete("/v1/nodes/{node_id:path}/drain", tags=["stepping in"])(self.undo_drain)
+
+    def status(self) -> JSONResponse:
+        """Nodes, cost, requests and waiting demand, as of the last tick."""
+        return AsciiJson(describe_status(self._loop))
+
+    def events(
+        self,
+        limit: Annotated[int, Query(ge=1, le=EVENTS_KEPT)] = 100,
+        after: Annotated[int, Query(ge=0, le=_LARGEST_ID)] = 0,
+        subject: str | None = None,
+    ) -> JSONResponse:
+        """The newest `limit` decisions with an id above `after`, oldest first."""
+        return AsciiJson([describe_event(event) for event in self._loop.ledger.events(limit, after, subject)])
+
+    def explain(self, name: Annotated[str, Query(min_length=1, max_length=_LONGEST_NAME)]) -> JSONResponse:
+        """One explanation for each request, gang, node, type or shape that has this name."""
+        explanations = explain(self._loop, name)
+        if not explanations:
+            raise HTTPException(404, unknown_name(self._loop, name))
+        return AsciiJson([explanation.plain() for explanation in explanations])
+
+    def types(self) -> JSONResponse:
+        """The catalogue as the planner sees it, with the source of each size and price."""
+        return AsciiJson([describe_type(offer.type, offer.why_not) for offer in self._loop.view.snapshot.types])
+
+    def cost(self) -> JSONResponse:
+        """Each change of the hourly cost since the loop started, as [from when, dollars an hour]."""
+        return AsciiJson(list(self._loop.cost_history.copy()))
+
+    def metrics(self) -> Response:
+        """Prometheus text."""
+        return Response(render_metrics(self._loop), media_type=METRICS_MEDIA_TYPE)
+
+    def pause(self) -> dict[str, bool]:
+        """Nothing is launched or let go until the loop is resumed, even after a restart."""
+        return self._set_paused(True)
+
+    def resume(self) -> dict[str, bool]:
+        return self._set_paused(False)
+
+    def drain(self, node_id: str) -> dict[str, Any]:
+        """The node takes no new work, and is terminated once it is idle."""
+        node = self._node(node_id)
+        if node.state is State.REQUESTED:
+            raise HTTPException(409, f"{node} has no instance yet, and will get another id; try again when it boots")
+        self._loop.steering.change_drains(add=frozenset({node.id}))
+        return {"id": node.id, "type": node.type_name, "state": node.state}
+
+    def undo_drain(self, node_id: str) -> dict[str, Any]:
+        """Calls off a drain that a person asked for, while the node still serves."""
+        node = self._node(node_id)
+        if node.id not in self._loop.steering.drains:
+            raise HTTPException(409, f"nobody has asked for the drain of {node}")
+        if node.state not in SERVING:
+            raise HTTPException(409, f"it is too late: {node} is {node.state}")
+        self._loop.steering.change_drains(remove=frozenset({node.id}))
+        return {"id": node.id, "type": node.type_name, "state": node.state}
+
+    def _set_paused(self, paused: bool) -> dict[str, bool]:
+        self._refuse_in_dry_run()
+        self._loop.steering.set_paused(paused)
+        return {"paused": paused}
+
+    def _node(self, node_id: str) -> NodeRecord:
+        self._refuse_in_dry_run()
+        view = self._loop.view
+        nodes = {node.id: node for node in view.nodes if node.state is not State.GONE}
+        if node_id in nodes:
+            return nodes[node_id]
+        if any(node.id == node_id and not node.owned for node in view.snapshot.nodes):
+            raise HTTPException(409, f"{shown(node_id)} was not launched by this loop, which leaves it alone")
+        raise HTTPException(404, f"this cluster has no node {shown(node_id)}{did_you_mean(node_id, nodes)}")
+
+    def _refuse_in_dry_run(self) -> None:
+        if self._loop.dry_run:
+            raise HTTPException(409, "this loop is a dry run, which changes nothing; address the real one")

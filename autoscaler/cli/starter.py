@@ -1,0 +1,124 @@
+"""The config that `init` writes, put together from a provider's part and an engine's."""
+
+import json
+from dataclasses import dataclass
+
+import yaml
+
+from autoscaler.model.errors import BadInput
+from autoscaler.service.plugins import read_config
+
+
+@dataclass(frozen=True)
+class _Provider:
+    section: str
+    types: str
+    loop_host: str  # how its nodes reach this machine
+
+
+_LOCAL_TYPES = """\
+  # Each node is a process on this machine. The prices are made up, and only rank the types.
+  small:
+    resources: {CPU: 1, memory: 1GiB}
+    price: 0.05
+  large:
+    resources: {CPU: 4, memory: 4GiB}
+    price: 0.16
+"""
+_AWS_TYPES = """\
+  # Each key is an EC2 type. Sizes and prices that you leave out are looked up: see `autoscaler types --online`.
+  m6i.large:
+    resources: {CPU: 2, memory: 8GiB}
+    price: 0.096
+    node_config: &launch     # parameters of EC2's RunInstances
+      ImageId: ami-12345678  # CHANGE: an image of yours, with the engine installed
+  c6i.2xlarge:
+    resources: {CPU: 8, memory: 16GiB}
+    price: 0.34
+    node_config: *launch
+  g4dn.xlarge:
+    resources: {CPU: 4, GPU: 1, memory: 16GiB}
+    price: 0.526
+    max_workers: 2
+    node_config: *launch
+"""
+_QUEUE_TYPES = """\
+  # Each node is one job of this size. The prices only rank the types, so any unit of cost will do.
+  small:
+    resources: {CPU: 2, memory: 8GiB}
+    price: 0.10
+  large:
+    resources: {CPU: 8, memory: 32GiB}
+    price: 0.38
+"""
+_LOOPBACK, _PLACEHOLDER = "127.0.0.1", "10.0.0.10"
+
+PROVIDERS = {
+    "local": _Provider("  type: local\n", _LOCAL_TYPES, _LOOPBACK),
+    "aws": _Provider(
+        "  type: aws                  # credentials come from the usual AWS profile, variables or role\n"
+        "  region: us-east-1\n",
+        _AWS_TYPES,
+        _PLACEHOLDER,
+    ),
+    "slurm": _Provider("  type: slurm\n", _QUEUE_TYPES, _PLACEHOLDER),
+    "sge": _Provider("  type: sge\n", _QUEUE_TYPES, _PLACEHOLDER),
+}
+
+ENGINES = {
+    "none": """\
+# With no engine, only requests buy nodes, and only a request keeps one. Try: autoscaler request --cpus 4 --ttl 10m
+""",
+    "dask": """\
+engine:
+  type: dask
+  # Start it with `dask scheduler`.{change}
+  address: tcp://{host}:8786
+""",
+    "ray": """\
+engine:
+  type: ray
+  # Start it with `ray start --head`.{change}
+  address: {host}:6379
+""",
+    "luigi": """\
+engine:
+  type: luigi
+  # Start it with `autoscaler luigid`.{change}
+  address: http://{host}:8082
+  # module: my_tasks         # the module with your tasks, which each node imports
+""",
+    "push": """\
+engine:
+  type: push                 # your own scheduler reports its demand and its nodes over HTTP
+""",
+}
+
+_TEMPLATE = """\
+# Check this file with `autoscaler validate`. A running loop picks up edits to the limits and the types.
+cluster_name: {name}
+max_workers: 10              # the most nodes, all types together
+max_hourly_cost: 5           # dollars
+idle_timeout: 5m             # how long a node may idle before it is let go
+
+provider:
+{provider}
+{engine}
+available_instance_types:
+{types}"""
+
+
+def starter_config(provider: str, engine: str, name: str) -> str:
+    """Raises BadInput for a name that a cluster cannot have."""
+    try:
+        name = read_config({"cluster_name": name, "available_instance_types": {"any": {}}}).settings.cluster_name
+    except BadInput as error:
+        raise BadInput(f"--name: {str(error).partition('cluster_name: ')[2]}") from None
+    chosen = PROVIDERS[provider]
+    change = "" if chosen.loop_host == _LOOPBACK else " CHANGE the host to one at which nodes reach it."
+    return _TEMPLATE.format(
+        name=name if yaml.safe_load(name) == name else json.dumps(name),
+        provider=chosen.section,
+        engine=ENGINES[engine].format(host=chosen.loop_host, change=change),
+        types=chosen.types,
+    )
