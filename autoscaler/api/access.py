@@ -10,7 +10,7 @@ _READABLE = frozenset(
 
 
 class Viewer:
-    """Its token ends up in logs and browsers' histories, so it changes nothing, and the loop's cannot be had from it."""
+    """Its token ends up in logs and browsers' histories, so it changes nothing, and does not reveal the loop's."""
 
     def __init__(self, loop_token: str) -> None:
         # Stretched, so that a token which a person chose is not cheap to guess from this one.

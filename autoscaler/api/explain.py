@@ -127,7 +127,10 @@ class _Inquiry:
         price = ("an estimated " if self._report.is_estimate(node) else "") + format_price(node.offering.price)
         yield "bought for", node.reason
         yield "came second", node.runner_up
-        yield "costs", f"{price}, {node.offering}; about ${node.offering.price * age / 3600:,.2f} in {format_duration(age)}"
+        yield (
+            "costs",
+            f"{price}, {node.offering}; about ${node.offering.price * age / 3600:,.2f} in {format_duration(age)}",
+        )
         shares = (
             f"{name} {format_amount(name, used.get(name, 0))} of {format_amount(name, amount)}"
             for name, amount in sorted(total.items())

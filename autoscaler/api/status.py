@@ -61,8 +61,7 @@ def describe_status(loop: Loop) -> dict[str, Any]:
 
 
 def engine_details(loop: Loop) -> dict[str, str]:
-    """An engine may have `describe()`, which does no I/O, to tell such things as its scheduler's address."""
-    return dict(getattr(loop.context.engine, "describe", dict)())
+    return dict(loop.context.engine.describe()) if loop.context.engine else {}
 
 
 def describe_requests(loop: Loop, view: View) -> list[tuple[Request, dict[str, Any]]]:

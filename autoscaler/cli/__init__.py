@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from autoscaler.cli import configs, lifecycle, planning, requesting, steering, watching
+from autoscaler.cli import configs, lifecycle, luigi, planning, requesting, steering, watching
 from autoscaler.cli.terminal import complain
 from autoscaler.model.errors import AutoscalerError, BadInput, describe_error
 
@@ -36,6 +36,8 @@ for command in (
     configs.schema,
 ):
     app.command()(command)
+for wrapper in (luigi.luigid, luigi.luigi_worker):
+    app.command(context_settings=luigi.PASS_THROUGH)(wrapper)
 
 
 def _print_version(is_asked: bool) -> None:
@@ -65,5 +67,7 @@ def main() -> None:
         if os.environ.get("AUTOSCALER_TRACEBACK"):
             raise
         is_expected = isinstance(error, AutoscalerError | OSError)
-        complain("error", str(error) if is_expected else f"{describe_error(error)} (AUTOSCALER_TRACEBACK=1 shows where)")
+        complain(
+            "error", str(error) if is_expected else f"{describe_error(error)} (AUTOSCALER_TRACEBACK=1 shows where)"
+        )
         sys.exit(2 if isinstance(error, BadInput) else 1)

@@ -63,7 +63,9 @@ def _row(kind: Json) -> Sequence[object]:
     by_source: dict[str, list[str]] = {}
     for name, source in kind["resource_sources"].items():
         by_source.setdefault(source, []).append(name)
-    sources = [f"{source} ({', '.join(names)})" if len(by_source) > 1 else source for source, names in by_source.items()]
+    sources = [
+        f"{source} ({', '.join(names)})" if len(by_source) > 1 else source for source, names in by_source.items()
+    ]
     is_estimate = kind["price_source"] == PriceSource.ESTIMATE
     price = "unknown" if is_estimate and not kind["resources"] else "~" * is_estimate + format_price(kind["price"])
     notes = [

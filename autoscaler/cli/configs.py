@@ -53,7 +53,9 @@ def _chosen(role: str, given: str | None, choices: list[str]) -> str:
         is_asked = sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
         given = typer.prompt(f"Which {role} ({', '.join(choices)})", choices[0]) if is_asked else choices[0]
     if (choice := given.strip().lower()) not in choices:
-        raise BadInput(f"--{role}: expected one of {', '.join(choices)}, got {shown(given)}{did_you_mean(given, choices)}")
+        raise BadInput(
+            f"--{role}: expected one of {', '.join(choices)}, got {shown(given)}{did_you_mean(given, choices)}"
+        )
     return choice
 
 

@@ -14,7 +14,7 @@ _IS_RAY_DIALECT = {"anyOf": [{"required": ["available_node_types"]}, {"required"
 
 
 class _Generator(GenerateJsonSchema):
-    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # type: ignore[assignment]
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

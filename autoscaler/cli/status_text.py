@@ -21,7 +21,7 @@ def status_text(status: Json, everything: bool) -> Iterator[RenderableType]:
     yield from _heading(status)
     yield from _alerts(status)
     states = [state for state in State if any(state in kind["states"] for kind in status["types"])]
-    sections = {
+    sections: dict[str, tuple[Sequence[str], Sequence[Sequence[object]]]] = {
         "types": (("TYPE", *map(str.upper, states), "FULL", "COST"), [_type(each, states) for each in status["types"]]),
         "requests": (("REQUEST", "STATE", "ASKS FOR", "WHY"), list(map(_request, status["requests"]))),
         "shapes": (("WAITING", "COUNT", "WHY"), [row for entry in status["waiting"] for row in _waiting(entry)]),

@@ -66,7 +66,9 @@ def _redraw(states: Iterator[Any], everything: bool) -> None:
     with Live(console=console(), screen=True, auto_refresh=False) as live:
         for state in states:
             is_error = isinstance(state, AutoscalerError)
-            live.update(styled(state, "bold red") if is_error else Group(*_status_parts(state, everything)), refresh=True)
+            live.update(
+                styled(state, "bold red") if is_error else Group(*_status_parts(state, everything)), refresh=True
+            )
 
 
 def events(
@@ -129,7 +131,8 @@ def _explanation_parts(answer: Any) -> Iterator["RenderableType"]:
     if answer["facts"]:
         yield from ("", table(("", ""), [(styled(fact["label"], "dim"), fact["text"]) for fact in answer["facts"]]))
     if answer["events"]:
-        yield from ("", *(styled(_event_line(event)) for event in answer["events"]))
+        yield ""
+        yield from (styled(_event_line(event)) for event in answer["events"])
 
 
 def dashboard() -> None:
