@@ -1,0 +1,80 @@
+"""The scheduler's answer, typed. remote/census.py writes it."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from autoscaler.model.amounts import CPU, UNIT, Resources
+
+
+class Worker(BaseModel):
+    threads: int
+    resources: dict[str, float]
+    is_paused: bool
+    running: list[tuple[dict[str, float], bool, int]]  # needs, whether they take a thread, count
+    tasks: int
+    is_pinned: bool  # by an actor, or by tasks that are restricted or may last
+    is_movable: bool
+    results: int
+    result_bytes: int
+    memory_limit: int  # 0: none
+
+    @property
+    def total(self) -> Resources:
+        return with_threads(Resources.of(self.resources), self.threads * UNIT)
+
+
+class Node(BaseModel):
+    announced: dict[str, Any]  # empty unless this cluster's join script started it
+    workers: list[Worker]
+    is_closed: bool = False
+    restricted_idle_s: float | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(len(self.workers) >= self.announced.get("processes", 0))
+
+    @property
+    def is_pinned(self) -> bool:
+        return any(worker.is_pinned for worker in self.workers)
+
+    @property
+    def threads(self) -> int:
+        return sum(worker.threads for worker in self.workers)
+
+    @property
+    def results(self) -> int:
+        return sum(worker.results for worker in self.workers)
+
+    @property
+    def result_bytes(self) -> int:
+        return sum(worker.result_bytes for worker in self.workers)
+
+    @property
+    def memory_limit(self) -> float:
+        return sum(worker.memory_limit or float("inf") for worker in self.workers)
+
+
+class Batch(BaseModel):
+    """The ready and running tasks of one function with the same needs."""
+
+    needs: dict[str, float]
+    waiting: int
+    running: int
+    long: int = 0  # those that have run for half the target duration already
+    priority: int = 0
+    duration_s: float | None = None  # None until one has finished
+    elapsed_s: float = 0.0  # the median of those that run
+    seen_s: float | None = 0.0  # the work that the two rest on; None where the user has stated the duration
+
+
+class Census(BaseModel):
+    nodes: dict[str, Node] = {}
+    batches: list[Batch] = []
+    plain_idle_s: float | None = None  # since a plain task last ended, anywhere
+    warnings: list[str] = []
+
+
+def with_threads(resources: Resources, amount: int) -> Resources:
+    """A thread counts as a CPU, and as the same CPU that a `CPU` resource stands for."""
+    return Resources({**resources, CPU: amount}) if amount > resources.get(CPU, 0) else resources

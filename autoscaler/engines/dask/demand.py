@@ -1,0 +1,96 @@
+"""From ready tasks and held results to bundles, such that the planner puts them only where Dask would."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from autoscaler.control.ports.engine import Member, Observation
+from autoscaler.engines.dask.census import Batch, Census, with_threads
+from autoscaler.engines.dask.load import threads_lacking
+from autoscaler.engines.dask.outlook import Outlook
+from autoscaler.model import limits
+from autoscaler.model.amounts import CPU, MEMORY, UNIT, Resources
+from autoscaler.model.demand import Demand, Shape
+from autoscaler.model.labels import TYPE_LABEL, LabelRule, Selector
+
+_CROWDED = 0.6  # of the memory limit, as for Dask's Adaptive
+_NODE_LABEL, _MEMORY_LABEL = "dask-node", "dask-memory"
+
+
+class Demands:
+    def __init__(self, census: Census, outlook: Outlook, members: Sequence[Member]) -> None:
+        self._census, self._outlook, self._catalogue = census, outlook, outlook.catalogue
+        self._members = {member.id: member for member in members}
+        self._warnings = list(census.warnings)
+
+    def observation(self, target_duration: float, results_need_a_home: bool) -> Observation:
+        alike: dict[Resources, list[Batch]] = {}
+        for batch in self._census.batches:
+            needs = Resources.of({name: min(amount, limits.MAX_AMOUNT) for name, amount in batch.needs.items()})
+            alike.setdefault(needs, []).append(batch)
+        demand = []
+        for needs, batches in alike.items():
+            if (count := threads_lacking(batches, target_duration)) and (shape := self._shape(needs)):
+                demand.append(Demand(shape, count, max(batch.priority for batch in batches if batch.waiting)))
+        demand += self._for_results(results_need_a_home and not demand)
+        return Observation(tuple(self._members.values()), tuple(demand), warnings=tuple(self._warnings))
+
+    def _shape(self, needs: Resources) -> Shape | None:
+        catalogue = self._catalogue
+        large_enough = [kind for kind in catalogue.types if needs.fits_in(kind.resources)]
+        able = [kind for kind in large_enough if needs.fits_in(catalogue.largest_worker[kind.name])]
+        if large_enough and not able:
+            self._warnings.append(
+                f"Dask tasks need {needs}, which a node of {large_enough[0].name} has, but shares out among its "
+                f"workers; lower the engine's processes, now {catalogue.processes}"
+            )
+            return None
+        is_ordinary = any(needs.fits_in(worker) for worker in catalogue.ordinary_workers)
+        candidates = [kind for kind in able if not (is_ordinary and kind.dedicated)]
+        # A worker has a thread even where its type declares less than one CPU.
+        thread = min(UNIT, max((kind.resources.get(CPU, 0) for kind in candidates), default=UNIT))
+        resources = with_threads(needs, thread)
+        if not resources:
+            sized = [kind for kind in candidates if kind.resources]
+            resources = min(sized, key=lambda kind: kind.price).resources if sized else Resources({CPU: UNIT})
+        barred = {kind.name for kind in large_enough} - {kind.name for kind in able}
+        if is_ordinary:
+            barred |= {node.type_name for node in self._outlook.nodes.values()}.intersection(self._outlook.fenced)
+        rules = {_NODE_LABEL: self._only_seem_able(needs, resources, barred), TYPE_LABEL: barred}
+        return Shape(
+            resources, Selector(tuple(LabelRule(key, tuple(sorted(v)), True) for key, v in rules.items() if v))
+        )
+
+    def _only_seem_able(self, needs: Resources, resources: Resources, barred: set[str]) -> set[str]:
+        """Such as a worker with threads but no `CPU` resource, to which Dask gives no task that asks for one."""
+        found = set()
+        for key, node in self._census.nodes.items() if needs else ():
+            if not node.is_whole or node.announced.get("type") in barred:
+                continue
+            is_able = any(needs.fits_in(Resources.of(worker.resources)) for worker in node.workers)
+            if not is_able and resources.fits_in(self._members[key].total):
+                self._label(key, _NODE_LABEL, key)
+                found.add(key)
+        return found
+
+    def _for_results(self, need_a_home: bool) -> list[Demand]:
+        nodes = self._census.nodes
+        size = sum(node.result_bytes for node in nodes.values())
+        room = sum(node.memory_limit for node in nodes.values())
+        is_crowded = size > _CROWDED * room
+        if not (is_crowded or need_a_home) or (shape := self._shape(Resources())) is None:
+            return []
+        if not is_crowded:
+            return [Demand(shape, 1)]
+        for key in nodes:
+            self._label(key, _MEMORY_LABEL, "full")
+        elsewhere = Selector(tuple(sorted((*shape.selector.rules, LabelRule(_MEMORY_LABEL, ("full",), True)))))
+        sizes = [kind.resources[MEMORY] for kind in self._catalogue.ordinary if MEMORY in kind.resources]
+        if not sizes:
+            return [Demand(replace(shape, selector=elsewhere), 1)]
+        count = math.ceil((size / _CROWDED - room) * UNIT / min(sizes))
+        return [Demand(Shape(Resources({MEMORY: min(sizes)}), elsewhere), min(count, len(nodes)))]
+
+    def _label(self, key: str, name: str, value: str) -> None:
+        member = self._members[key]
+        member.labels = {**member.labels, name: value}

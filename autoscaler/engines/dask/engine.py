@@ -1,0 +1,165 @@
+"""The engine's calls, each a short exchange with the agent in the scheduler."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib.resources import files
+from typing import Any
+
+import dask.config
+from dask.utils import parse_timedelta
+from distributed.comm import get_address_host
+
+from autoscaler.control.ports.engine import Drain, Engine, EngineContext, Observation, Report
+from autoscaler.engines.dask.census import Census
+from autoscaler.engines.dask.demand import Demands
+from autoscaler.engines.dask.embedded import EmbeddedScheduler, Files, own_import_paths, serialized_dask_config
+from autoscaler.engines.dask.link import Link
+from autoscaler.engines.dask.members import Roll
+from autoscaler.engines.dask.outlook import Catalogue, Outlook
+from autoscaler.engines.dask.settings import InProcessSettings, Settings
+from autoscaler.engines.dask.tls import Tls
+from autoscaler.model.catalogue import InstanceType
+from autoscaler.model.demand import Kind
+from autoscaler.model.labels import TYPE_LABEL
+from autoscaler.planner.snapshot import Cause
+
+_LOOPBACK = "127.0.0.1"
+_FENCE_DOWN_FOR = 60.0
+
+
+class DaskEngine(Engine):
+    def __init__(self, settings: Settings, context: EngineContext) -> None:
+        config = context.config
+        self._settings, self._context, self._tls = settings, context, Tls(settings, config)
+        self._provider = config.provider.name if config.provider else None
+        self._worker_source = files(__package__).joinpath("worker_main.py").read_text(encoding="utf-8")
+        configured = parse_timedelta(dask.config.get("distributed.adaptive.target-duration"))
+        self.target_duration: float = configured if settings.target_duration is None else settings.target_duration
+        self.keeps_results = True
+        # On aws a type's sizes are known only once they are looked up, which the first report tells.
+        catalogue = Catalogue(() if self._provider == "aws" else config.types, settings.processes)
+        self._outlook = Outlook(catalogue, fenced=catalogue.dedicated)
+        self._fence_down_until = 0.0
+        self._order: list[str] = []
+        self._staying: list[str] = []
+        self._has_agent = False
+        self._embedded = None if settings.address or context.dry_run else self._start_scheduler()
+        self.address = self._embedded.address if self._embedded else self._with_scheme(settings.address or "")
+        self._link = Link(self.address, self._tls.security, config.settings.cluster_name)
+
+    @property
+    def security(self) -> Any:
+        return self._tls.security
+
+    def describe(self) -> dict[str, str]:
+        described = {"Dask scheduler": self.address} if self.address else {}
+        return described | ({"scheduler file": str(self._embedded.files.scheduler)} if self._embedded else {})
+
+    def observe(self) -> Observation:
+        outlook = self._outlook
+        census = Census.model_validate(self._take_census(outlook))
+        roll = Roll(census, outlook, self._order, self.keeps_results)
+        self._order, self._staying = roll.order, roll.staying
+        return Demands(census, outlook, roll.members()).observation(self.target_duration, roll.results_need_a_home)
+
+    def drain(self, node_id: str) -> Drain:
+        return self._drain(node_id, evict=False)
+
+    def evict(self, node_id: str) -> Drain:
+        return self._drain(node_id, evict=True)
+
+    def cordon(self, node_id: str) -> None:
+        self._link.ask("cordon", node=node_id)
+
+    def uncordon(self, node_id: str) -> None:
+        self._link.ask("uncordon", node=node_id)
+
+    def join_script(self, kind: InstanceType) -> str:
+        options = dict(self._settings.worker_options)
+        if (host := get_address_host(self.address)).startswith("127.") or host == "localhost":
+            # Otherwise each worker's status pages would listen on every interface.
+            options.setdefault("dashboard_address", f"{_LOOPBACK}:0")
+        spec = {
+            "address": self.address,
+            "announced": {"cluster": self._context.config.settings.cluster_name, "type": kind.name},
+            "processes": self._settings.processes,
+            "death_timeout": self._settings.death_timeout,
+            "tls": self._tls.node_fields,
+            "options": options,
+            "python_path": own_import_paths() if self._embedded and self._provider != "aws" else [],
+        }
+        arguments = shlex.join(["-c", self._worker_source, json.dumps(spec, default=str)])
+        return f'exec "$AUTOSCALER_PYTHON" {arguments}'
+
+    def secrets(self) -> Mapping[str, str]:
+        if self._provider != "local":
+            return self._tls.secrets
+        return {**self._tls.secrets, "DASK_INTERNAL_INHERIT_CONFIG": serialized_dask_config()}
+
+    def report(self, report: Report) -> None:
+        snapshot, plan, catalogue = report.snapshot, report.plan, self._outlook.catalogue
+        types = tuple(offer.type for offer in snapshot.types)
+        if types != catalogue.types:
+            catalogue = replace(catalogue, types=types)
+        now = self._context.clock.now()
+        serving = [node.type_name for node in snapshot.nodes if node.serving]
+        if any(name not in catalogue.dedicated for name in (*serving, *(each.type_name for each in plan.launch))):
+            self._fence_down_until = 0.0
+        elif _is_stuck_behind_fence(report):
+            self._fence_down_until = now + _FENCE_DOWN_FOR
+        self._outlook = Outlook(
+            catalogue,
+            {node.id: node for node in snapshot.nodes if node.owned},
+            frozenset(key for key, holds in plan.placed.items() if any(hold.kind is Kind.REQUEST for hold in holds)),
+            () if now < self._fence_down_until else catalogue.dedicated,
+        )
+
+    def close(self) -> None:
+        if self._embedded:
+            self._embedded.close()
+        elif self._has_agent:
+            self._link.withdraw()
+
+    def _start_scheduler(self) -> EmbeddedScheduler:
+        settings = self._settings
+        # A program that holds the loop holds the client too, so after its crash nobody is left to want the work.
+        host, linger = (
+            (settings.host, 0.0) if isinstance(settings, InProcessSettings) else (_LOOPBACK, settings.death_timeout)
+        )
+        return EmbeddedScheduler(self._context.state_dir, host, settings.port, self._tls.fields, linger)
+
+    def _with_scheme(self, address: str) -> str:
+        if not address:
+            # A dry run watches the scheduler of the real loop, if there is one.
+            return str((Files(self._context.state_dir).identity() or {}).get("address", ""))
+        return address if "://" in address else f"{'tls' if self._tls.is_on else 'tcp'}://{address}"
+
+    def _take_census(self, outlook: Outlook) -> Any:
+        known, brief = list(outlook.nodes), self.target_duration
+        if self._context.dry_run:
+            return self._link.glance(known=known, brief=brief) if self.address else {}
+        if self._embedded:
+            self._embedded.revive()
+        ordinary = [worker.plain() for worker in outlook.catalogue.ordinary_workers] if outlook.fenced else []
+        interval = self._context.config.settings.interval
+        census = self._link.ask(
+            "observe", known=known, brief=brief, interval=interval, fenced=outlook.fenced, ordinary=ordinary
+        )
+        self._has_agent = True
+        return census
+
+    def _drain(self, node_id: str, evict: bool) -> Drain:
+        terms = {"staying": self._staying, "brief": self.target_duration, "keep_results": self.keeps_results}
+        return Drain(self._link.ask("drain", node=node_id, evict=evict, **terms))
+
+
+def _is_stuck_behind_fence(report: Report) -> bool:
+    """Ordinary work that can get no node of its own had better run on a dedicated one than never."""
+    return any(
+        rule.key == TYPE_LABEL
+        for entry in report.plan.unplaced
+        if entry.shape and entry.kind is Kind.DEMAND and entry.cause is not Cause.PACED
+        for rule in entry.shape.selector.rules
+    )

@@ -1,0 +1,114 @@
+"""Nodes as the loop is told of them, and which of them have to stay."""
+
+from autoscaler.control.ports.engine import Member
+from autoscaler.engines.dask.census import Census, Node, Worker, with_threads
+from autoscaler.engines.dask.outlook import Outlook
+from autoscaler.model.amounts import CPU, UNIT, Resources
+from autoscaler.model.demand import Bundles, Shape, counted
+
+# Of the memory limit. Nodes are added above 0.6, so the gap keeps one from being let go and bought again.
+_COMFORTABLE = 0.5
+
+
+class Roll:
+    """Made anew for each census. `order` carries over which nodes light work was last credited to."""
+
+    def __init__(self, census: Census, outlook: Outlook, order: list[str], keep_results: bool) -> None:
+        self._census, self._outlook, nodes = census, outlook, census.nodes
+        self._open = [key for key, node in nodes.items() if not node.is_closed and not self._is_leaving(key)]
+        rank = {key: index for index, key in enumerate(order)}
+        self.order = sorted(
+            (key for key in self._open if self._type_name(key) not in outlook.fenced),
+            key=lambda key: (not nodes[key].is_pinned, not self._stays_anyway(key), rank.get(key, len(rank))),
+        )
+        self._working = self._enough_for_plain_work()
+        self._busy = {key for key, node in nodes.items() if node.is_pinned}
+        self._busy |= {key for key in self._working if any(worker.tasks for worker in nodes[key].workers)}
+        self.staying = [key for key in self._open if key in self._busy or self._is_foreign(key)]
+        self.results_need_a_home = False
+        self._keepers = self._choose_keepers() if keep_results else set()
+
+    def members(self) -> list[Member]:
+        return [self._member(key, node) for key, node in self._census.nodes.items()]
+
+    def _member(self, key: str, node: Node) -> Member:
+        total = Resources.total(worker.total for worker in node.workers)
+        # Workers that are starting, or starting again, are as good as there.
+        coming = Resources() if node.is_whole else Resources.of(node.announced["resources"]).minus(total)
+        free = Resources() if node.is_closed else Resources.total((coming, *map(_free, node.workers)))
+        idle = [node.restricted_idle_s, self._census.plain_idle_s if key in self._working else None]
+        return Member(
+            key,
+            Resources.total((total, coming)),
+            free,
+            busy=key in self._busy or key in self._keepers,
+            idle_s=min((seconds for seconds in idle if seconds is not None), default=None),
+            running=counted(bundle for worker in node.workers for bundle in _running(worker)),
+            movable=node.is_pinned and all(worker.is_movable for worker in node.workers),
+        )
+
+    def _enough_for_plain_work(self) -> set[str]:
+        """Dask deals a trickle of short tasks out to every worker, and none would ever idle out.
+
+        So such work is credited to as few nodes as could do it. A drain waits for what is left of it on the others.
+        """
+        wanted = max(1, sum(batch.running + (0 if batch.needs else batch.waiting) for batch in self._census.batches))
+        chosen = set()
+        for key in self.order:
+            if wanted <= 0:
+                break
+            chosen.add(key)
+            node = self._census.nodes[key]
+            wanted -= node.threads
+        return chosen
+
+    def _choose_keepers(self) -> set[str]:
+        """Idle nodes that count as busy, since the results need their memory."""
+        nodes = self._census.nodes
+        if not any(node.results for node in nodes.values()):
+            return set()
+        size = sum(node.result_bytes for node in nodes.values())
+        keepers = set()
+        for key in sorted(set(self._open) - set(self.staying), key=self._cost_of_keeping):
+            if self.staying and size <= _COMFORTABLE * sum(nodes[each].memory_limit for each in self.staying):
+                break
+            keepers.add(key)
+            self.staying.append(key)
+        if not self.staying or size > _COMFORTABLE * sum(nodes[each].memory_limit for each in self.staying):
+            stranded = {key for key, node in nodes.items() if node.results and key not in self._open}
+            self.results_need_a_home = bool(stranded) and not self.staying
+            keepers |= stranded if self.results_need_a_home else set()
+        return keepers
+
+    def _cost_of_keeping(self, key: str) -> tuple[bool, bool, float, int, str]:
+        view, kind = self._outlook.nodes.get(key), self._outlook.catalogue.by_name.get(self._type_name(key))
+        price = view.price if view else kind.price if kind else 0.0
+        is_dedicated = bool(kind and kind.dedicated)
+        return not self._stays_anyway(key), is_dedicated, price, -self._census.nodes[key].result_bytes, key
+
+    def _type_name(self, key: str) -> str:
+        view = self._outlook.nodes.get(key)
+        return view.type_name if view else str(self._census.nodes[key].announced.get("type", ""))
+
+    def _is_foreign(self, key: str) -> bool:
+        return not self._type_name(key)
+
+    def _is_leaving(self, key: str) -> bool:
+        view = self._outlook.nodes.get(key)
+        return view is not None and not view.serving
+
+    def _stays_anyway(self, key: str) -> bool:
+        kind = self._outlook.catalogue.by_name.get(self._type_name(key))
+        return self._is_foreign(key) or key in self._outlook.requested or bool(kind and kind.min_workers)
+
+
+def _running(worker: Worker) -> Bundles:
+    bundles = ((with_threads(Resources.of(needs), UNIT * thread), count) for needs, thread, count in worker.running)
+    return tuple((Shape(resources), count) for resources, count in bundles if resources)
+
+
+def _free(worker: Worker) -> Resources:
+    free = worker.total.minus(Resources.total(shape.resources.times(count) for shape, count in _running(worker)))
+    # Tasks for a type that declares no CPU are planned without one, yet they too need a thread.
+    is_out_of_threads = CPU not in free and CPU not in worker.resources
+    return Resources() if worker.is_paused or is_out_of_threads else free

@@ -1,0 +1,46 @@
+"""What the engine knows of the loop's types and nodes, from its last report."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from autoscaler.engines.dask.worker_main import shares
+from autoscaler.model.amounts import Resources
+from autoscaler.model.catalogue import InstanceType
+from autoscaler.planner.snapshot import NodeView
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    types: tuple[InstanceType, ...]
+    processes: int
+
+    @cached_property
+    def by_name(self) -> Mapping[str, InstanceType]:
+        return {kind.name: kind for kind in self.types}
+
+    @cached_property
+    def largest_worker(self) -> Mapping[str, Resources]:
+        return {kind.name: Resources.of(shares(kind.resources.plain(), self.processes)[0]) for kind in self.types}
+
+    @cached_property
+    def ordinary(self) -> tuple[InstanceType, ...]:
+        """The types that plain work may buy, cheapest first."""
+        usable = (kind for kind in self.types if not kind.dedicated and kind.max_workers != 0 and kind.resources)
+        return tuple(sorted(usable, key=lambda kind: kind.price))
+
+    @cached_property
+    def ordinary_workers(self) -> tuple[Resources, ...]:
+        return tuple(dict.fromkeys(self.largest_worker[kind.name] for kind in self.ordinary))
+
+    @cached_property
+    def dedicated(self) -> tuple[str, ...]:
+        return tuple(sorted(kind.name for kind in self.types if kind.dedicated)) if self.ordinary else ()
+
+
+@dataclass(frozen=True)
+class Outlook:
+    catalogue: Catalogue
+    nodes: Mapping[str, NodeView] = field(default_factory=dict)  # the loop's own
+    requested: frozenset[str] = frozenset()  # nodes that a request keeps
+    fenced: tuple[str, ...] = ()  # the types whose workers are given no ordinary tasks

@@ -1,0 +1,82 @@
+"""What can be told about the scheduler's tasks: their needs, their durations, and which of them really run."""
+
+import math
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from typing import Any
+
+Needs = tuple[tuple[str, float], ...]
+_ROUNDING = 1e-9
+
+
+def needs_of(task: Any) -> Needs | None:
+    """None for a restriction that no worker could ever meet, as it is not names and amounts."""
+    if not task.resource_restrictions:
+        return ()
+    items = task.resource_restrictions.items()
+    if not all(isinstance(name, str) and isinstance(amount, Real) and math.isfinite(amount) for name, amount in items):
+        return None
+    return tuple(sorted((name, float(amount)) for name, amount in items))
+
+
+def fits(needs: Iterable[tuple[str, float]], room: Mapping[str, float]) -> bool:
+    return all(name in room and amount <= room[name] + _ROUNDING for name, amount in needs)
+
+
+def is_tied(task: Any) -> bool:
+    """To workers or hosts by name, so that no new node could run it."""
+    return bool(task.worker_restrictions or task.host_restrictions) and not task.loose_restrictions
+
+
+def is_movable(task: Any) -> bool:
+    return (task.annotations or {}).get("movable") is True and not task.actor
+
+
+def measured_duration(prefix: Any) -> float | None:
+    """Dask's moving average jumps with one slow task, and the mean lags behind; the lower buys less by mistake."""
+    finished, total = prefix.state_counts.get("memory", 0), prefix.all_durations.get("compute", 0)
+    estimates = [total / finished] if finished and total else []
+    if prefix.duration_average >= 0:
+        estimates.append(prefix.duration_average)
+    return min(estimates, default=None)
+
+
+def is_brief(task: Any, worker: Any, limit: float) -> bool:
+    """Plain work that will be over in a moment: a node can wait for it and then go."""
+    if task.resource_restrictions or task.actor or is_tied(task) or task in worker.long_running:
+        return False
+    duration = measured_duration(task.prefix)
+    return duration is not None and max(duration, worker.executing.get(task, 0)) < limit
+
+
+class Load:
+    """A worker's tasks. Dask calls them all `processing`, though only as many run as threads and resources allow."""
+
+    def __init__(self, worker: Any) -> None:
+        self.worker, self.threads, self.room = worker, worker.nthreads, dict(worker.resources)
+        self.running: list[Any] = []
+        self.waiting: list[Any] = []
+        unconfirmed = []
+        for task in worker.processing:
+            if task in worker.executing or task in worker.long_running:
+                self.running.append(task)
+                self.reserve(task)
+            else:
+                unconfirmed.append(task)
+        for task in sorted(unconfirmed, key=lambda task: task.priority or ()):
+            if self.has_room_for(task):
+                self.running.append(task)
+                self.reserve(task)
+            else:
+                self.waiting.append(task)
+
+    def has_room_for(self, task: Any) -> bool:
+        if self.threads <= 0 or self.worker.status.name != "running":
+            return False
+        needs = needs_of(task)
+        return needs is not None and fits(needs, self.room)
+
+    def reserve(self, task: Any) -> None:
+        self.threads -= task not in self.worker.long_running
+        for name, amount in needs_of(task) or ():
+            self.room[name] = self.room.get(name, 0) - amount
