@@ -1,92 +1,37 @@
 """One decision: what to launch, what to let go, and what cannot be served."""
 
+import math
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from autoscaler.model.amounts import Resources
-from autoscaler.model.demand import Hold, Kind, Request, Shape, counted, describe_bundles
-from autoscaler.model.lifecycle import State
-from autoscaler.model.values import format_duration
-from autoscaler.planner.snapshot import Buyable, Cause, Launch, NodeView, Plan, Snapshot, Termination, Unplaced
-
-
-@dataclass
-class _Room:
-    node: NodeView
-    free: Resources
-    unrequested: Resources
-    holds: list[Hold] = field(default_factory=list)
-
-    def take(self, kind: Kind, name: str, shape: Shape, wanted: int) -> int:
-        room = self.unrequested if kind is Kind.REQUEST else self.free
-        count = min([wanted, *(room.get(key, 0) // amount for key, amount in shape.resources.items())])
-        if not count or not shape.selector.matches(self.node.labels):
-            return 0
-        setattr(self, "unrequested" if kind is Kind.REQUEST else "free", room.minus(shape.resources.times(count)))
-        self.holds.append(Hold(kind, name, shape, count))
-        return count
+from autoscaler.model.demand import Hold, Kind, Request
+from autoscaler.planner.claims import Claim, claims_of
+from autoscaler.planner.draft import Draft
+from autoscaler.planner.launches import launches_of, purpose
+from autoscaler.planner.market import market_of
+from autoscaler.planner.obstacles import Obstacles
+from autoscaler.planner.pacing import pace
+from autoscaler.planner.release import release
+from autoscaler.planner.rooms import Room, Tier
+from autoscaler.planner.serving import Server
+from autoscaler.planner.snapshot import Buyable, Cause, Plan, Snapshot, Unplaced
 
 
 def plan(snapshot: Snapshot) -> Plan:
-    serving = sorted((n for n in snapshot.nodes if n.serving), key=lambda n: (n.owned, n.state != "ready", not n.busy))
-    rooms = [_Room(node, node.free, node.total) for node in serving]
-    existing = len(rooms)
-    owned = [node for node in snapshot.nodes if node.owned]
-    counts = Counter(node.type_name for node in owned)
-    bought: Counter[str] = Counter()
-    spent = [sum(node.price for node in owned)]
-
-    def may_buy(offer: Buyable) -> bool:
-        name = offer.type.name
-        bounds = [
-            (offer.type.max_workers, counts[name] + 1),
-            (offer.available, bought[name] + 1),
-            (snapshot.max_workers, counts.total() + 1),
-            (snapshot.max_hourly_cost, spent[0] + offer.price - 1e-9),
-        ]
-        return all(most is None or after <= most for most, after in bounds)
-
-    def buy(offer: Buyable) -> _Room:
-        kind = offer.type
-        counts[kind.name] += 1
-        bought[kind.name] += 1
-        spent[0] += offer.price
-        node = NodeView("", kind.name, State.REQUESTED, kind.resources, kind.resources, kind.node_labels, offer.price)
-        rooms.append(_Room(node, kind.resources, kind.resources))
-        return rooms[-1]
-
-    alive = Counter(node.type_name for node in serving if node.owned)
-    for offer in snapshot.types:
-        while alive[offer.type.name] + bought[offer.type.name] < offer.type.min_workers and may_buy(offer):
-            buy(offer)
-
-    claims = [(d.priority, Kind.DEMAND, d.name, d.shape, d.count) for d in snapshot.demand]
-    claims += [(g.priority, Kind.GANG, g.name, *bundle) for g in snapshot.gangs for bundle in g.bundles]
-    claims += [(r.priority, Kind.REQUEST, r.name, *bundle) for r in snapshot.requests for bundle in r.bundles]
-    unplaced = []
-    for _, kind, name, shape, left in sorted(claims, key=lambda c: (-c[0], c[1], -c[3].resources.get("GPU", 0))):
-        for room in rooms:
-            left -= room.take(kind, name, shape, left)
-        fitting = [offer for offer in snapshot.types if shape.fits(offer.type.resources, offer.type.node_labels)]
-        fitting = [offer for offer in fitting if not offer.type.dedicated] or fitting
-        while left and (allowed := [offer for offer in fitting if may_buy(offer)]):
-            left -= buy(_cheapest(allowed, shape, left)).take(kind, name, shape, left)
-        if left:
-            resting = next((offer.why_not for offer in fitting if offer.why_not), "")
-            cause = Cause.UNAVAILABLE if resting else Cause.LIMIT if fitting else Cause.IMPOSSIBLE
-            reason = resting or ("a limit is reached" if fitting else f"no type can hold {shape}")
-            unplaced.append(Unplaced(kind, name, shape, left, cause, reason))
-
-    placed = {room.node.id: tuple(room.holds) for room in rooms[:existing] if room.holds}
-    launches = Counter((room.node.type_name, tuple(room.holds)) for room in rooms[existing:])
-    return Plan(
-        tuple(Launch(name, count, holds, _purpose(holds)) for (name, holds), count in launches.items()),
-        _release(snapshot, serving, placed, alive),
-        tuple(unplaced),
-        placed,
-        {node_id: _purpose(holds) for node_id, holds in placed.items()},
-        sum(room.node.price for room in rooms[existing:]),
-    )
+    market = market_of(snapshot.types)
+    has_claims = snapshot.demand or snapshot.gangs or snapshot.requests or snapshot.headroom
+    served = _serve(snapshot) if has_claims or market.minimums else Plan()
+    endings, for_minimum = release(snapshot, market, served.placed)
+    if any(ending.node_id in served.placed for ending in endings):
+        # A lowered limit takes nodes that were counted on.
+        going = {ending.node_id for ending in endings}
+        nodes = tuple(replace(node, leaving=True) if node.id in going else node for node in snapshot.nodes)
+        served = _serve(replace(snapshot, nodes=nodes))
+    if not endings and not for_minimum:
+        return served
+    return replace(served, terminate=tuple(endings), kept={**for_minimum, **served.kept})
 
 
 def why_never(snapshot: Snapshot, request: Request) -> str | None:
@@ -94,36 +39,74 @@ def why_never(snapshot: Snapshot, request: Request) -> str | None:
     types = tuple(Buyable(offer.type, offer.type.offerings[0].price) for offer in snapshot.types)
     others = tuple(node for node in snapshot.nodes if not node.owned)
     alone = Snapshot(types, others, (), (), (request,), (), snapshot.max_workers, snapshot.max_hourly_cost)
-    return next((entry.reason for entry in plan(alone).unplaced), None)
+    unplaced = sorted(plan(alone).unplaced, key=lambda entry: entry.cause is not Cause.IMPOSSIBLE)
+    if unplaced and unplaced[0].cause is not Cause.IMPOSSIBLE:
+        # The nodes that are up may be larger than their type says, or have been bought at a lower price.
+        as_it_is = plan(replace(alone, nodes=snapshot.nodes))
+        unplaced = unplaced if as_it_is.unplaced else []
+    return next((entry.reason for entry in unplaced), None)
 
 
-def _cheapest(offers: list[Buyable], shape: Shape, wanted: int) -> Buyable:
-    def price_per_bundle(offer: Buyable) -> tuple[float, float, str]:
-        held = min([wanted, *(offer.type.resources[key] // amount for key, amount in shape.resources.items())])
-        return round(offer.price / held, 9), offer.price, offer.type.name
+def _serve(snapshot: Snapshot) -> Plan:
+    claims = claims_of(snapshot)
+    start = Draft(snapshot, market_of(snapshot.types), claims)
+    obstacles = Obstacles(start)
+    impossible = {claim: reason for claim in claims if (reason := obstacles.impossible(claim))}
+    ruled_out = {sibling for claim in impossible for sibling in claim.siblings or (claim,)}
+    draft = Server(start).serve([claim for claim in claims if claim not in ruled_out])
+    rooms, paced, why_paced = pace(draft)
+    if waiting := {sibling for claim in paced for sibling in claim.siblings}:
+        rooms = [room._replace(given=tuple(pair for pair in room.given if pair[0] not in waiting)) for room in rooms]
+    placed: dict[str, tuple[Hold, ...]] = {}
+    kept: dict[str, str] = {}
+    for room in rooms:
+        if room.given and not room.is_new:
+            ids, holds = [node.id for node in room.nodes[room.start : room.start + room.number]], room.holds()
+            placed.update(dict.fromkeys(ids, holds))
+            if room.tier > Tier.BUSY:
+                kept.update(dict.fromkeys(ids, f"needed for {purpose(holds)}"))
+    unplaced = list(_unplaced(claims, draft, obstacles, impossible))
+    unplaced += [_entry(claim, count, Cause.PACED, why_paced) for claim, count in paced.items() if not claim.gang]
+    unplaced += [_entry(c, 0, Cause.PACED, why_paced) for c in claims if c in waiting and c is c.siblings[0]]
+    price = math.fsum(room.example.price * room.number for room in rooms if room.is_new)
+    bound = start.bound if paced else draft.bound
+    if bound < price:
+        bound = max(bound, _bound_by_resource(start, rooms))
+    return Plan(launches_of(rooms, draft), (), tuple(unplaced), placed, kept, price, min(bound, price))
 
-    return min(offers, key=price_per_bundle)
 
-
-def _purpose(holds: tuple[Hold, ...]) -> str:
-    return describe_bundles(counted((hold.shape, hold.count) for hold in holds)) or "min_workers"
-
-
-def _release(
-    snapshot: Snapshot, serving: list[NodeView], placed: dict[str, tuple[Hold, ...]], alive: Counter[str]
-) -> tuple[Termination, ...]:
-    types = {offer.type.name: offer.type for offer in snapshot.types}
-    released = []
-    for node in reversed(serving):
-        kind = types.get(node.type_name)
-        if kind is None or not node.owned or node.busy or node.state is not State.READY:
+def _unplaced(
+    claims: Sequence[Claim], draft: Draft, obstacles: Obstacles, impossible: Mapping[Claim, str]
+) -> Iterator[Unplaced]:
+    for claim in draft.wanting(claims):
+        if claim.gang and claim is not claim.siblings[0]:
             continue
-        bounds = [(kind.max_workers, alive[kind.name]), (snapshot.max_workers, alive.total())]
-        over = any(most is not None and count > most for most, count in bounds)
-        idled_out = node.id not in placed and node.idle_s >= node.idle_timeout
-        if alive[kind.name] > kind.min_workers and (over or idled_out):
-            alive[kind.name] -= 1
-            released.append(
-                Termination(node.id, "over max_workers" if over else f"idle for {format_duration(node.idle_s)}")
-            )
-    return tuple(released)
+        members = claim.siblings or [claim]
+        if reason := next(filter(None, map(impossible.get, members)), None):
+            yield _entry(claim, claim.count, Cause.IMPOSSIBLE, reason)
+        else:
+            yield _entry(claim, draft.left[claim], *obstacles.limit(*draft.refusals.get(claim, (claim, draft))))
+
+
+def _entry(claim: Claim, count: int, cause: Cause, reason: str) -> Unplaced:
+    if claim.gang:
+        return Unplaced(claim.kind, claim.name, None, sum(count for _, count in claim.gang.bundles), cause, reason)
+    return Unplaced(claim.kind, claim.name, claim.parts[0][0], count, cause, reason)
+
+
+def _bound_by_resource(start: Draft, rooms: Sequence[Room]) -> float:
+    """What is missing of any one resource costs at least its lowest price per unit."""
+    bound = 0.0
+    for kind in (Kind.DEMAND, Kind.REQUEST):
+        counts: Counter[Resources] = Counter()
+        for room in rooms:
+            for claim, each in room.given:
+                if (claim.kind is Kind.REQUEST) == (kind is Kind.REQUEST):
+                    counts[claim.need.resources] += each * room.number
+        if not counts:
+            continue
+        there = Resources.total(room.space(kind).resources.times(room.number) for room in start.rooms)
+        for name, missing in Resources.total(size.times(count) for size, count in counts.items()).minus(there).items():
+            offers = start.market.members(start.market.with_at_least(name, 1))
+            bound = max(bound, missing * min((offer.price / offer.type.resources[name] for offer in offers), default=0))
+    return start.price + bound

@@ -1,0 +1,88 @@
+"""The launches of a draft, each with what it is for and what came second."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from autoscaler.model.amounts import Resources
+from autoscaler.model.demand import Hold, Kind, Shape, counted, describe_bundles
+from autoscaler.model.values import format_price
+from autoscaler.planner.claims import Need
+from autoscaler.planner.draft import Draft
+from autoscaler.planner.obstacles import type_obstacle
+from autoscaler.planner.rooms import Room, Space, Tier
+from autoscaler.planner.snapshot import Buyable, Launch
+
+_MOST_OWNERS_NAMED = 3
+_MOST_RIVALS = 60
+_ORDER = {kind: place for place, kind in enumerate(Kind)}
+
+
+def launches_of(rooms: Iterable[Room], draft: Draft) -> tuple[Launch, ...]:
+    alike: dict[tuple[Tier, str, frozenset[Hold]], Room] = {}
+    for room in rooms:
+        if room.is_new:
+            key = room.tier, room.example.type_name, frozenset(room.holds())
+            alike[key] = room._replace(number=room.number + alike[key].number) if key in alike else room
+    return tuple(_launch(room, draft) for room in alike.values())
+
+
+def purpose(holds: Sequence[Hold], nodes: int = 1) -> str:
+    """Such as "pending 4 x {CPU 1} and request train (1 x {GPU 1})"."""
+    owners: dict[tuple[Kind, str], list[tuple[Shape, int]]] = {}
+    for hold in sorted(holds, key=lambda hold: _ORDER[hold.kind]):
+        name = hold.name if hold.kind in (Kind.GANG, Kind.REQUEST) else ""
+        owners.setdefault((hold.kind, name), []).append((hold.shape, hold.count * nodes))
+    parts = []
+    for (kind, name), shapes in list(owners.items())[:_MOST_OWNERS_NAMED]:
+        bundles = describe_bundles(counted(shapes))
+        parts.append(f"pending {bundles}" if kind is Kind.DEMAND else f"{kind} {name}".strip() + f" ({bundles})")
+    if len(owners) > len(parts):
+        parts.append(f"{len(owners) - len(parts)} others")
+    return " and ".join(parts)
+
+
+def _launch(room: Room, draft: Draft) -> Launch:
+    market, holds = draft.market, room.holds()
+    place = market.index[room.example.type_name]
+    kind, what = market.offers[place].type, purpose(holds, room.number)
+    if room.tier is Tier.NEW_MINIMUM:
+        reason = f"min_workers of {kind.min_workers}" + (f", with room for {what}" if what else "")
+        return Launch(kind.name, room.number, holds, reason)
+    rivals = market.everything & ~(1 << place)
+    for claim, _ in room.given:
+        rivals &= market.eligible(claim.need)
+    second = _second_best(room, rivals, draft)
+    if second is None:
+        return Launch(kind.name, room.number, holds, f"{what}, which no other type holds")
+    price, number, offer = second
+    runner_up = f"{number} x {offer.type.name} at {format_price(price)}" + (" in all" if number > 1 else "")
+    why = "the cheapest fit"
+    if price < room.example.price * room.number - 1e-9:
+        why = "the best fit within the limits"
+        runner_up += f", but {type_obstacle(offer, draft)[1]}" if draft.allowed(offer) < 1 else ", beyond the limits"
+    return Launch(kind.name, room.number, holds, f"{what}, as {why}", runner_up)
+
+
+def _second_best(room: Room, rivals: int, draft: Draft) -> tuple[float, int, Buyable] | None:
+    """The cheapest way to hold the same on one other type: its price, how many nodes, and the type."""
+    market = draft.market
+    loads: dict[bool, dict[Need, int]] = {}
+    for claim, count in room.given:
+        load = loads.setdefault(claim.kind is Kind.REQUEST, {})
+        load[claim.need] = load.get(claim.need, 0) + count
+    can_regroup = all(len(load) == 1 and next(iter(load)).apart < 0 for load in loads.values())
+    for load in () if can_regroup else loads.values():
+        for name, amount in Resources.total(need.resources.times(count) for need, count in load.items()).items():
+            rivals &= market.with_at_least(name, amount)
+    best: tuple[float, int, Buyable] | None = None
+    for tried, offer in enumerate(market.members(rivals)):
+        if best and (offer.price >= best[0] or tried > _MOST_RIVALS or not can_regroup):
+            break
+        number = room.number
+        if can_regroup:
+            wanted = [(need, count * room.number) for load in loads.values() for need, count in load.items()]
+            space = Space.of(offer.type.resources)
+            number = max(math.ceil(count / space.most(need, count)) for need, count in wanted)
+        if best is None or offer.price * number < best[0]:
+            best = offer.price * number, number, offer
+    return best

@@ -1,0 +1,108 @@
+"""The catalogue, indexed. A set of types is an integer with a bit for each, cheapest first."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator
+
+from autoscaler.model.amounts import ACCELERATORS, GPU
+from autoscaler.model.catalogue import estimate_price
+from autoscaler.model.labels import Selector
+from autoscaler.planner.claims import Need
+from autoscaler.planner.packing import devices
+from autoscaler.planner.snapshot import Buyable
+
+# Parts of a price that are added to break ties. Together they stay under 0.003%.
+_FOR_EACH_DOUBLING = 1e-6
+_FOR_AN_ACCELERATOR = 1e-5
+_MOST_REMEMBERED = 50_000
+
+
+class Market:
+    def __init__(self, types: tuple[Buyable, ...]) -> None:
+        self.types = types
+        self.offers = sorted(types, key=_preference)
+        self.index = {offer.type.name: place for place, offer in enumerate(self.offers)}
+        self.minimums = [offer for offer in self.offers if offer.type.min_workers]
+        self.devices = [devices.pieces_of(offer.type.resources.get(GPU, 0)) for offer in self.offers]
+        self.everything = (1 << len(types)) - 1
+        self.dedicated = sum(1 << place for place, offer in enumerate(self.offers) if offer.type.dedicated)
+        self._enabled = sum(1 << place for place, offer in enumerate(self.offers) if offer.type.max_workers != 0)
+        self.least_price = min((offer.price for offer in types if offer.price), default=1.0)
+        self.costs = {in_few: [self._cost(offer, in_few) for offer in self.offers] for in_few in (False, True)}
+        self._ladders: dict[str, tuple[list[int], list[int]]] = {}
+        self._matching: dict[Selector, int] = {}
+        self._verdicts: dict[Need, tuple[int, int]] = {}
+
+    def members(self, types: int) -> Iterator[Buyable]:
+        while types:
+            lowest = types & -types
+            yield self.offers[lowest.bit_length() - 1]
+            types ^= lowest
+
+    def eligible(self, need: Need) -> int:
+        """The types that may be bought for it, limits aside."""
+        return self._verdict(need)[0]
+
+    def closed(self, need: Need) -> int:
+        """The dedicated types that are not for it."""
+        return self._verdict(need)[1] if self.dedicated else 0
+
+    def with_at_least(self, name: str, amount: int) -> int:
+        if name not in self._ladders:
+            having = [(offer.type.resources.get(name, 0), place) for place, offer in enumerate(self.offers)]
+            having = sorted(pair for pair in having if pair[0])
+            masks = [0]
+            for _, place in reversed(having):
+                masks.append(masks[-1] | 1 << place)
+            self._ladders[name] = [amount for amount, _ in having], masks[::-1]
+        amounts, masks = self._ladders[name]
+        return masks[bisect_left(amounts, amount)]
+
+    def matching(self, selector: Selector) -> int:
+        if selector not in self._matching:
+            if len(self._matching) > _MOST_REMEMBERED:
+                self._matching.clear()
+            self._matching[selector] = sum(
+                1 << place for place, offer in enumerate(self.offers) if selector.matches(offer.type.node_labels)
+            )
+        return self._matching[selector]
+
+    def _verdict(self, need: Need) -> tuple[int, int]:
+        if (verdict := self._verdicts.get(need)) is None:
+            if len(self._verdicts) > _MOST_REMEMBERED:
+                self._verdicts.clear()
+            fitting = self.matching(need.selector)
+            for name, amount in need.resources.items():
+                fitting &= self.with_at_least(name, amount)
+            if devices.has_fraction(need.shares) and need.shares != devices.pieces_of(need.resources[GPU]):
+                fitting &= sum(1 << place for place, has in enumerate(self.devices) if devices.fit(need.shares, has))
+            is_named = any(not rule.negated for rule in need.selector.rules)
+            closed = self.dedicated if fitting & self._enabled & ~self.dedicated and not is_named else 0
+            verdict = self._verdicts[need] = fitting & ~closed, closed
+        return verdict
+
+    def _cost(self, offer: Buyable, in_few: bool) -> float:
+        """At one price, several small nodes beat a large one, unless `in_few`: they can go one at a time."""
+        size = estimate_price(offer.type.resources)
+        if not offer.price:
+            return self.least_price * 1e-6 * (1 + size / (1 + size))
+        doublings = math.log2(offer.price / self.least_price) * (-1 if in_few else 1)
+        has_accelerator = not ACCELERATORS.isdisjoint(offer.type.resources)
+        return offer.price * (1 + doublings * _FOR_EACH_DOUBLING + has_accelerator * _FOR_AN_ACCELERATOR)
+
+
+_latest: dict[int, Market] = {}
+
+
+def market_of(types: tuple[Buyable, ...]) -> Market:
+    """The loop passes the same tuple until the catalogue or the stock changes."""
+    market = _latest.get(0)
+    if market is None or market.types is not types:
+        market = _latest[0] = Market(types)
+    return market
+
+
+def _preference(offer: Buyable) -> tuple[float, int, float, str]:
+    """At one price the plainer type, and then the roomier, which forgives an engine's careless placement."""
+    resources = offer.type.resources
+    return offer.price, len(resources), -estimate_price(resources), offer.type.name

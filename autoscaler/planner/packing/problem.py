@@ -1,0 +1,65 @@
+"""Bin packing with priced bins, in several dimensions, with no word of nodes or demand."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from autoscaler.planner.packing.devices import Pieces
+
+PRICE_SLACK = 1e-9  # sums of prices are floats
+
+Filling = tuple[tuple[int, int], ...]  # (item, how many)
+
+
+class Item(NamedTuple):
+    size: tuple[int, ...]
+    number: int
+    bins: int  # a bit for each bin that may hold it
+    rank: int = 0  # where not everything fits, a lower rank is served first
+    shares: Pieces = ()
+
+
+class Bin(NamedTuple):
+    capacity: tuple[int, ...]
+    cost: float  # what is minimised: the price, nudged to break ties
+    limit: int | None = None
+    price: float | None = None  # None for a bin that is there already, and counts toward no shared limit
+    devices: Pieces = ()
+    shares: Pieces = ()  # that are on the devices already
+
+
+class Problem(NamedTuple):
+    items: tuple[Item, ...]  # hardest to place first
+    bins: tuple[Bin, ...]  # of equals, the earlier is taken
+    max_new: int | None = None
+    max_price: float | None = None
+
+
+class Load(NamedTuple):
+    bin: int
+    number: int
+    filling: Filling  # of each one
+
+
+class Packing(NamedTuple):
+    loads: tuple[Load, ...]
+    bound: float = 0.0  # no new bins for the same items have a lower price
+
+
+def unserved(problem: Problem, loads: Iterable[Load]) -> list[int]:
+    left = [item.number for item in problem.items]
+    for load in loads:
+        for item, count in load.filling:
+            left[item] -= count * load.number
+    return left
+
+
+def price_of(problem: Problem, loads: Iterable[Load]) -> float:
+    return sum((problem.bins[load.bin].price or 0.0) * load.number for load in loads)
+
+
+def score(problem: Problem, loads: list[Load]) -> tuple[list[int], float]:
+    """Lower is better: what is left over, rank by rank, and then the cost."""
+    short = [0] * (max(item.rank for item in problem.items) + 1)
+    for item, left in zip(problem.items, unserved(problem, loads), strict=True):
+        short[item.rank] += left
+    return short, sum(problem.bins[load.bin].cost * load.number for load in loads)

@@ -1,0 +1,137 @@
+"""A problem as arrays, and what is left of it as bins are filled."""
+
+import copy
+import math
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autoscaler.model.amounts import UNIT
+from autoscaler.planner.packing import devices
+from autoscaler.planner.packing.problem import PRICE_SLACK, Filling, Load, Problem
+
+Array = NDArray[Any]
+
+_MOST_SHARE_MEASURES = 4
+_FINEST_SHARE_MEASURE = 20
+_LARGEST = 2**61
+
+
+class Table:
+    """Amounts stay integers, so whether something fits is exact."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        items, bins = problem.items, problem.bins
+        self.by_device = any(devices.has_fraction(item.shares) for item in items) or (
+            any(item.shares for item in items)
+            and any(devices.has_fraction(bin.devices) or devices.has_fraction(bin.shares) for bin in bins)
+        )
+        sizes, capacities = [item.size for item in items], [bin.capacity for bin in bins]
+        if self.by_device:
+            sizes, capacities = _with_share_measures(problem)
+        size, capacity = np.array(sizes, np.int64), np.array(capacities, np.int64)
+        step = np.maximum(np.gcd.reduce(size, axis=0), 1)
+        self.size: Array = size // step  # by item and dimension
+        self.capacity: Array = capacity // step  # by bin and dimension
+        self.cost: Array = np.array([bin.cost for bin in bins])
+        self.price: Array = np.array([bin.price or 0.0 for bin in bins])
+        self.is_new: Array = np.array([bin.price is not None for bin in bins])
+        width = len(bins) // 8 + 1
+        masks = np.frombuffer(b"".join(item.bins.to_bytes(width, "little") for item in items), np.uint8)
+        bits = np.unpackbits(masks.reshape(len(items), width), axis=1, count=len(bins), bitorder="little")
+        self.accepts: Array = bits.T.astype(bool)  # by bin and item
+        self.left: Array = np.array([item.number for item in items], np.int64)
+        self.limit: Array = np.array([math.inf if bin.limit is None else bin.limit for bin in bins], float)
+        self.new_left = math.inf if problem.max_new is None else float(problem.max_new)
+        self.price_left = math.inf if problem.max_price is None else problem.max_price
+        self.loads: list[Load] = []
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.left, twin.limit, twin.loads = self.left.copy(), self.limit.copy(), list(self.loads)
+        return twin
+
+    def allowed(self) -> Array:
+        """How many more of each bin the limits allow."""
+        shared: Array | float = self.new_left
+        if self.price_left < math.inf:
+            affordable = np.floor(max(0.0, self.price_left + PRICE_SLACK) / np.maximum(self.price, 1e-30))
+            shared = np.minimum(shared, np.where(self.price > 0, affordable, math.inf))
+        return np.where(self.is_new, np.minimum(self.limit, shared), self.limit)
+
+    def spend(self, bin: int, number: int) -> None:
+        self.limit[bin] -= number
+        if self.is_new[bin]:
+            self.new_left -= number
+            self.price_left -= float(self.price[bin]) * number
+
+    def take(self, bin: int, counts: Array, number: int) -> None:
+        """Fills up to `number` bins with up to `counts` each, as far as the items and the limits go."""
+        number = int(min(number, self.allowed()[bin]))
+        while number and (counts := np.minimum(counts, self.left)).any():
+            held = np.flatnonzero(counts)
+            alike = min(number, int((self.left[held] // counts[held]).min()))
+            self.loads.append(Load(bin, alike, filling_of(counts)))
+            self.left -= counts * alike
+            self.spend(bin, alike)
+            number -= alike
+
+    def counts_of(self, loads: Iterable[Load]) -> Array:
+        loads = list(loads)
+        counts = np.zeros((len(loads), len(self.left)), np.int64)
+        for row, load in enumerate(loads):
+            for item, count in load.filling:
+                counts[row, item] += count
+        return counts
+
+    def holders(self, counts: Array, bins: Array) -> Array:
+        """By filling and by each of `bins`: whether it fits, devices aside."""
+        used = counts @ self.size
+        fits: Array = (counts > 0).astype(np.float32) @ (~self.accepts[bins]).T.astype(np.float32) == 0
+        for dimension in range(used.shape[1]):
+            fits &= used[:, dimension, None] <= self.capacity[bins, dimension]
+        return fits
+
+    def fits_devices(self, bin: int, filling: Filling) -> bool:
+        if not self.by_device:
+            return True
+        return devices.fit(self._shares(bin, filling), self.problem.bins[bin].devices)
+
+    def most_on_devices(self, bin: int, filling: Filling, item: int, wanted: int) -> int:
+        each = self.problem.items[item].shares
+        if not (self.by_device and each and wanted):
+            return wanted
+        return devices.most_beside(self._shares(bin, filling), each, self.problem.bins[bin].devices, wanted)
+
+    def _shares(self, bin: int, filling: Filling) -> devices.Pieces:
+        items = self.problem.items
+        return devices.merged([(self.problem.bins[bin].shares, 1), *((items[i].shares, n) for i, n in filling)])
+
+
+def filling_of(counts: Array) -> Filling:
+    return tuple((item, count) for item, count in enumerate(counts.tolist()) if count)
+
+
+def times_in(room: Array, size: Array) -> Array:
+    """How often each size fits in each room; the last axis is the dimension."""
+    times: Array = np.where(size > 0, room // np.maximum(size, 1), _LARGEST).min(axis=-1)
+    return times
+
+
+def _with_share_measures(problem: Problem) -> tuple[list[tuple[int, ...]], list[tuple[int, ...]]]:
+    """Further dimensions that rule out most of the fillings whose shares cannot be arranged."""
+    per_device = {UNIT // share for item in problem.items for share, _ in item.shares if share < UNIT}
+    measures = sorted(parts for parts in per_device if parts <= _FINEST_SHARE_MEASURE)[:_MOST_SHARE_MEASURES]
+    if any(devices.has_fraction(bin.devices) for bin in problem.bins):
+        measures.append(0)
+
+    def weights(free: devices.Pieces, taken: devices.Pieces = ()) -> list[int]:
+        return [max(0, devices.weight(free, parts) - devices.weight(taken, parts)) for parts in measures]
+
+    return (
+        [(*item.size, *weights(item.shares)) for item in problem.items],
+        [(*bin.capacity, *weights(bin.devices, bin.shares)) for bin in problem.bins],
+    )

@@ -1,0 +1,205 @@
+"""Who is served in which order, from which room, and what is bought for the rest."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from autoscaler.model.demand import Kind, Strategy
+from autoscaler.planner import packing
+from autoscaler.planner.claims import Claim
+from autoscaler.planner.draft import Draft
+from autoscaler.planner.packing.problem import PRICE_SLACK, Load, Packing, Problem, price_of, score, unserved
+from autoscaler.planner.posing import Posed, stays_anyway
+from autoscaler.planner.rooms import Room, Tier
+
+_MOST_ROOM_CLASSES = 300  # beyond these, rooms are filled first, and the packer sees only the rest
+_MOST_SPREAD_GANGS = 12  # in one problem, to which each adds a dimension
+_THOROUGH_BUNDLES = 50
+_MOST_THOROUGH_PACKINGS = 6  # of more bundles than that, in one plan
+_MOST_PACKINGS = 60  # beyond these, even small ones are quick
+
+
+class Server:
+    def __init__(self, start: Draft) -> None:
+        self._start = start
+        self._packings = self._large_packings = 0
+
+    def serve(self, claims: Sequence[Claim]) -> Draft:
+        """Packing everything together is cheapest. Only where it does not all fit does the order matter."""
+        work = [claim for claim in claims if claim.kind is not Kind.HEADROOM]
+        best = self._together(self._start, work)
+        if best.wanting(work):
+            drafts = [best]
+            is_ranked = work[0].priority != work[-1].priority
+            if is_ranked:
+                drafts.append(self._together(self._start, work, ranked=True))
+            if is_ranked or any(claim.gang for claim in work):
+                drafts.insert(0, self._in_turn(work))
+            best = min((draft for draft in drafts if not _splits_a_gang(draft, work)), key=lambda d: _standing(d, work))
+        return self._standing_claims(best, [claim for claim in claims if claim.kind is Kind.HEADROOM])
+
+    def _together(self, start: Draft, claims: Sequence[Claim], ranked: bool = False) -> Draft:
+        """Pending work and requests share new nodes, so either may be the better one to buy for."""
+        pending = [claim for claim in claims if claim.kind is not Kind.REQUEST]
+        requests = [claim for claim in claims if claim.kind is Kind.REQUEST]
+        half_way = self._pending(start, pending, ranked)
+        draft = self._standing_claims(half_way, requests, ranked)
+        if (
+            requests
+            and half_way.bought != start.bought
+            and (draft.bought != half_way.bought or draft.wanting(requests))
+        ):
+            other = self._pending(self._standing_claims(start, requests, ranked), pending, ranked)
+            bound = max(draft.bound, other.bound) if draft.left == other.left else None
+            draft = min(draft, other, key=lambda draft: _standing(draft, claims))
+            draft.bound = bound or draft.bound
+        return draft
+
+    def _in_turn(self, claims: Sequence[Claim]) -> Draft:
+        draft, refusals = self._start.copy(), {}
+        for _, group in groupby(claims, key=lambda claim: claim.priority):
+            level = list(group)
+            refused: dict[object, tuple[Claim, Draft]] = {}
+            for first in (claim for claim in level if claim.gang and claim is claim.siblings[0]):
+                assert first.gang
+                likeness = first.gang.strategy, first.gang.bundles, first.gang.placed_on
+                if likeness not in refused:
+                    tried = self._pending(draft, first.siblings)
+                    if not (short := tried.wanting(first.siblings)):
+                        draft = tried
+                        continue
+                    refused[likeness] = short[0], tried
+                refusals[first] = refused[likeness]
+            draft = self._together(draft, [claim for claim in level if not claim.gang])
+        draft.refusals = refusals
+        return draft
+
+    def _pending(self, start: Draft, claims: Sequence[Claim], ranked: bool = False) -> Draft:
+        if not claims:
+            return start
+        draft = start.copy()
+        is_whole = not draft.follow_holds(claims) and start is self._start
+        for batch in _batches(draft.wanting(claims)):
+            self._place(draft, batch, ranked, is_whole)
+            is_whole = False
+        return draft
+
+    def _standing_claims(self, start: Draft, claims: Sequence[Claim], ranked: bool = False) -> Draft:
+        """Requests and headroom stay for long. They move off their nodes only for a gain, so they never flip."""
+        if not claims:
+            return start
+        held = start.copy()
+        followed = held.follow_holds(claims)
+        self._place(held, held.wanting(claims), ranked, not followed and start is self._start)
+        if held.bought != start.bought or held.wanting(claims):
+            if not followed:
+                return held
+            afresh = start.copy()
+            self._place(afresh, claims, ranked, start is self._start)
+            return min(held, afresh, key=lambda draft: _standing(draft, claims))
+        burden = _burden(held, claims[0].kind)
+        if burden == (0, 0):
+            return held
+        afresh = self._on_fewest_idle(start, claims)
+        return afresh if not afresh.wanting(claims) and _burden(afresh, claims[0].kind) < burden else held
+
+    def _on_fewest_idle(self, start: Draft, claims: Sequence[Claim]) -> Draft:
+        draft = start.copy()
+        least = draft.market.least_price * 1e-6
+        _fill(draft, Posed(draft, claims, lambda room: 0.0 if room.tier <= Tier.IDLE and stays_anyway(room) else None))
+        if wanting := draft.wanting(claims):
+            idle = Posed(draft, wanting, lambda room: None if stays_anyway(room) else room.example.price + least)
+            if idle.room_classes:
+                idle.apply(self._pack(idle.problem()).loads)
+        if wanting := draft.wanting(claims):
+            _fill(draft, Posed(draft, wanting, lambda room: float(room.tier)))
+        return draft
+
+    def _place(self, draft: Draft, claims: Sequence[Claim], ranked: bool, is_whole: bool) -> None:
+        """`is_whole`: no choice has been made yet, so the packer's bound holds for the plan."""
+        if not claims:
+            return
+        nudge = draft.market.least_price * 1e-8
+
+        def cost_of(room: Room) -> float:
+            return nudge * room.tier
+
+        posed = Posed(draft, claims, cost_of, ranked)
+        loads: Sequence[Load] = []
+        if posed.room_classes:
+            loads = packing.fill_existing(problem := posed.problem())
+            if not any(unserved(problem, loads)):
+                posed.apply(loads)
+                return
+            if not loads or posed.room_classes > _MOST_ROOM_CLASSES:
+                posed.apply(loads)
+                posed, is_whole = Posed(draft, draft.wanting(claims), lambda _: None, ranked), is_whole and not loads
+        may_buy = draft.nodes_left != 0 and bool(draft.market.offers)
+        if may_buy or posed.room_classes:
+            in_few = any(claim.gang and claim.gang.strategy is Strategy.PACK for claim in claims)
+            answer = self._cheapest(posed, may_buy, in_few)
+            posed.apply(answer.loads)
+            draft.bound += answer.bound if is_whole else 0.0
+
+    def _cheapest(self, posed: Posed, may_buy: bool, in_few: bool) -> Packing:
+        problem = posed.problem(may_buy, in_few)
+        answer = self._pack(problem)
+        new = sum(load.number for load in answer.loads if problem.bins[load.bin].price is not None)
+        if not in_few and new > 1 and problem.max_new is not None and problem.max_new / 2 < new:
+            # Small nodes would use up max_workers, and leave nothing for the demand that comes next.
+            other = self._pack(posed.problem(may_buy, in_few=True))
+            ours, theirs = (
+                (score(problem, list(loads))[0], price_of(problem, loads)) for loads in (answer.loads, other.loads)
+            )
+            if theirs <= (ours[0], ours[1] + PRICE_SLACK):
+                return other
+        return answer
+
+    def _pack(self, problem: Problem) -> Packing:
+        self._packings += 1
+        is_large = sum(item.number for item in problem.items) > _THOROUGH_BUNDLES and len(problem.items) > 3
+        self._large_packings += is_large
+        is_spent = self._packings > _MOST_PACKINGS or (is_large and self._large_packings > _MOST_THOROUGH_PACKINGS)
+        return packing.pack(problem, not is_spent)
+
+
+def _fill(draft: Draft, posed: Posed) -> None:
+    if posed.room_classes:
+        posed.apply(packing.fill_existing(posed.problem()))
+
+
+def _batches(claims: Sequence[Claim]) -> Iterator[list[Claim]]:
+    spread = list(dict.fromkeys(claim.need.apart for claim in claims if claim.need.apart >= 0))
+    batch_of = {gang: place // _MOST_SPREAD_GANGS for place, gang in enumerate(spread)}
+    last = max(batch_of.values(), default=0)
+    batches: list[list[Claim]] = [[] for _ in range(last + 1)]
+    for claim in claims:
+        batches[batch_of.get(claim.need.apart, last)].append(claim)
+    return iter(batches)
+
+
+def _splits_a_gang(draft: Draft, claims: Sequence[Claim]) -> bool:
+    return any(
+        draft.wanting(claim.siblings) and any(draft.left[sibling] < sibling.count for sibling in claim.siblings)
+        for claim in claims
+        if claim.gang and claim is claim.siblings[0]
+    )
+
+
+def _standing(draft: Draft, claims: Sequence[Claim]) -> tuple[list[int], float]:
+    """Lower is better: the bundles left over, from the highest priority down, and then the price."""
+    short: Counter[int] = Counter()
+    for claim in claims:
+        short[claim.priority] += draft.left[claim] * sum(each for _, each in claim.parts)
+    return list(short.values()), round(draft.price, 9)
+
+
+def _burden(draft: Draft, kind: Kind) -> tuple[int, float]:
+    """The bundles of this kind that wait for a boot, and the price of the idle nodes that stay for them alone."""
+    waiting, price = 0, 0.0
+    for room in draft.rooms:
+        if room.tier > Tier.IDLE:
+            waiting += room.number * sum(count for claim, count in room.given if claim.kind is kind)
+        elif room.tier is Tier.IDLE and room.given and all(claim.kind is kind for claim, _ in room.given):
+            price += room.number * (room.example.price + 1e-6)
+    return waiting, round(price, 7)
