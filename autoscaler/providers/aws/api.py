@@ -1,0 +1,144 @@
+"""Every call to AWS: paced, retried where that is safe, and failing with one type of error."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import boto3
+import botocore.config
+import botocore.session
+import tenacity
+from botocore import exceptions, xform_name
+
+from autoscaler.control.ports.clock import Clock
+from autoscaler.model.errors import BadInput
+from autoscaler.providers.aws.errors import NO_ANSWER, NO_CREDENTIALS, NOT_SENT, AwsError
+from autoscaler.providers.aws.pacing import Pacer
+from autoscaler.providers.aws.settings import Settings
+
+Json = dict[str, Any]
+
+_PRICING_REGION = "us-east-1"  # few regions serve the Pricing API, and each of them knows all prices
+_TIMEOUTS = {"ec2": (5, 60), "pricing": (2, 5)}  # to connect, and to read
+_OTHER_TIMEOUTS = (5, 15)
+_ATTEMPTS = 5
+_LONGEST_DETAIL = 400
+_CREDENTIAL_ERRORS = (
+    exceptions.NoCredentialsError,
+    exceptions.PartialCredentialsError,
+    exceptions.CredentialRetrievalError,
+    exceptions.TokenRetrievalError,
+    exceptions.SSOError,
+)
+
+
+class Api:
+    def __init__(self, settings: Settings, clock: Clock, sleep: Callable[[float], None]) -> None:
+        self.pacer, self._sleep = Pacer(clock, sleep), sleep
+        self._endpoint = settings.endpoint_url
+        self._clients: dict[str, Any] = {}
+        self._lock = threading.Lock()  # a session is not safe for threads, though its clients are
+        core = botocore.session.get_session()
+        try:
+            region = settings.region or os.environ.get("AWS_REGION")
+            self._session = boto3.Session(botocore_session=core, profile_name=settings.profile, region_name=region)
+            self.region: str = self._session.region_name
+        except exceptions.BotoCoreError as error:
+            raise BadInput(f"the AWS configuration cannot be used: {error}") from None
+        if not self.region:
+            raise BadInput("provider.region is needed, since the AWS environment and profile name none")
+        if self._endpoint:
+            # Credentials can cause calls of their own: to STS for a role, and to the metadata service.
+            core.register_first("before-send", self._refuse_other_hosts)
+            core.get_component("credential_provider").remove("iam-role")
+
+    def call(
+        self,
+        service: str,
+        action: str,
+        parameters: Json,
+        retry_if: Callable[[AwsError], bool] = lambda error: error.is_passing,
+        instances: int = 0,
+    ) -> Json:
+        """The default `retry_if` suits calls that can be repeated blindly. `instances` is for the rate limit."""
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda error: isinstance(error, AwsError) and retry_if(error)),
+            stop=tenacity.stop_after_attempt(_ATTEMPTS) | tenacity.stop_after_delay(30),
+            wait=tenacity.wait_exponential(multiplier=0.25) + tenacity.wait_random(0, 0.5),
+            sleep=self._sleep,
+            reraise=True,
+        )
+        return retrying(self._send, service, action, parameters, instances)
+
+    def pages(self, service: str, action: str, parameters: Json, key: str, **options: Any) -> Iterator[Any]:
+        """The items under `key`, from every page."""
+        following: Json = {}
+        while True:
+            page = self.call(service, action, parameters | following, **options)
+            yield from page.get(key, ())
+            if not page.get("NextToken"):
+                return
+            following = {"NextToken": page["NextToken"]}
+
+    def close(self) -> None:
+        with self._lock:
+            for client in self._clients.values():
+                client.close()
+
+    def _send(self, service: str, action: str, parameters: Json, instances: int) -> Json:
+        self.pacer.wait(action, instances)
+        try:
+            answer: Json = getattr(self._client(service), xform_name(action))(**parameters)
+        except AwsError:
+            raise
+        except Exception as error:
+            if instances:
+                self.pacer.refund(action, instances)
+            raise _translated(action, error) from None
+        return answer
+
+    def _client(self, service: str) -> Any:
+        with self._lock:
+            if service not in self._clients:
+                connect, read = _TIMEOUTS.get(service, _OTHER_TIMEOUTS)
+                config = botocore.config.Config(
+                    # botocore would otherwise resend a launch after a time-out, and after "out of stock".
+                    retries={"mode": "standard", "total_max_attempts": 1},
+                    connect_timeout=connect,
+                    read_timeout=read,
+                    max_pool_connections=32,
+                )
+                region = _PRICING_REGION if service == "pricing" else self.region
+                self._clients[service] = self._session.client(
+                    service, region_name=region, endpoint_url=self._endpoint, config=config
+                )
+            return self._clients[service]
+
+    def _refuse_other_hosts(self, request: Any, **_: object) -> None:
+        if not f"{request.url}/".lower().startswith(f"{str(self._endpoint).lower().rstrip('/')}/"):
+            raise AwsError("signing in", NO_CREDENTIALS, "with endpoint_url set, credentials must not need AWS itself")
+
+
+def filters(**values: Any) -> Json:
+    """EC2's Filters parameter. An underscore in a name stands for a dash."""
+    return {"Filters": [{"Name": name.replace("_", "-"), "Values": list(each)} for name, each in values.items()]}
+
+
+def _translated(action: str, error: Any) -> AwsError:
+    if isinstance(error, exceptions.ClientError):
+        found = error.response.get("Error", {})
+        detail = str(found.get("Message") or "").partition(" Encoded authorization failure message")[0]
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        return AwsError(action, found.get("Code") or str(status), _one_line(detail), status)
+    if isinstance(error, _CREDENTIAL_ERRORS):
+        advice = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or provider.profile"
+        return AwsError(action, NO_CREDENTIALS, f"no usable AWS credentials ({_one_line(error)}); {advice}")
+    # Anything else may have struck after the request went out, such as a reply that cannot be parsed.
+    return AwsError(
+        action, NOT_SENT if isinstance(error, exceptions.ParamValidationError) else NO_ANSWER, _one_line(error)
+    )
+
+
+def _one_line(text: object) -> str:
+    return " ".join(str(text).split())[:_LONGEST_DETAIL]

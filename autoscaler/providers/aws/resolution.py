@@ -1,0 +1,182 @@
+"""One pass over a config with AWS at hand: every type's size, price, places and final launch parameters."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from autoscaler.config.cluster import Config
+from autoscaler.config.prices import read_price_file
+from autoscaler.model.catalogue import InstanceType, Market, PriceSource
+from autoscaler.model.errors import BadInput, KeyPath, did_you_mean
+from autoscaler.providers.aws import catalogue, node_config
+from autoscaler.providers.aws.cache import Cache
+from autoscaler.providers.aws.catalogue import Entry, Place
+from autoscaler.providers.aws.errors import AwsError
+from autoscaler.providers.aws.images import pinned_image
+from autoscaler.providers.aws.lookups import Lookups
+from autoscaler.providers.aws.pricing import Pricing
+from autoscaler.providers.aws.shapes import known_type_names
+
+
+class Resolution:
+    """It goes on after a problem, so that all of them can be told at once."""
+
+    def __init__(self, config: Config, region: str, lookups: Lookups) -> None:
+        self._config, self._settings = config, catalogue.settings_of(config)
+        self._region, self._lookups = region, lookups
+        self.problems: list[BadInput | AwsError] = []  # there is no catalogue with one of these
+        self.doubts: list[str] = []  # EC2 will refuse a type, which is no reason to abandon the others
+        self.warnings: list[str] = []
+        self.entries: list[tuple[Entry, list[Place]]] = []
+        self._failed: set[str] = set()
+
+    def look_up(self) -> None:
+        written = [self._with_template(entry) for entry in catalogue.written_entries(self._config)]
+        written = [entry for entry in written if entry.key not in self._failed]
+        hardware = self._lookups.hardware({each.pattern.glob if each.pattern else each.ec2_type for each in written})
+        entries = catalogue.expanded(written, hardware)
+        zones = self._lookups.zones({entry.ec2_type for entry in entries})
+        for entry in entries:
+            if entry.kind.max_workers == 0:
+                # Never launched, like the head's type in a Ray file, so nothing about it can be a problem.
+                self.entries.append((entry, [Place()]))
+            elif not (entry.pattern and entry.key in self._failed):
+                self._add(entry, zones.get(entry.ec2_type, set()))
+        found = {entry.key for entry, _ in self.entries} | self._failed
+        for entry in written:
+            if entry.pattern and entry.key not in found:
+                message = f"matches no type that {self._region} sells for its zones, market and image"
+                if any(map(entry.pattern.covers, hardware.values())):
+                    self._note(self.warnings, f"{message} and that no other entry has", entry.at())
+                else:
+                    self.problems.append(BadInput(message, *entry.at()))
+
+    def priced_types(self, pricing: Pricing, cache: Cache) -> list[InstanceType]:
+        rows, on_demand, spot = read_price_file(self._config), set(), set()
+        for entry in (entry for entry, _ in self.entries if entry.kind.max_workers != 0):
+            kind, row = entry.kind, rows.get(entry.ec2_type)
+            if kind.price_source is PriceSource.ESTIMATE and row is None:
+                on_demand.add(entry.ec2_type)
+            if Market.SPOT in kind.markets and catalogue.written_spot_price(kind, row) is None:
+                spot.add(entry.ec2_type)
+        self.warnings += pricing.refresh(on_demand, spot)
+        completer = catalogue.Completer(self._config, cache)
+        return [completer.completed(entry, places) for entry, places in self.entries]
+
+    def _add(self, entry: Entry, zones: set[str]) -> None:
+        parameters: dict[str, Any] = dict(entry.parameters)
+        places: list[Place] = []
+        is_suited, problems_before = True, len(self.problems)
+        with self._noting(entry):
+            is_suited = self._is_sold(entry)
+        with self._noting(entry):
+            places = self._places(entry)
+            parameters = self._with_group_ids(parameters, places)
+        with self._noting(entry, "node_config", "ImageId"):
+            parameters["ImageId"], fits = self._image(entry)
+            is_suited = is_suited and fits
+        sold_in = [place for place in places if place.zone in zones or (zones and not place.zone)]
+        if places and not sold_in and entry.hardware and not entry.pattern:
+            where = ", ".join(sorted({place.zone or self._region for place in places}))
+            self._note(self.doubts, f"{entry.ec2_type} is not offered in {where}", entry.at())
+        if len(self.problems) == problems_before and (not entry.pattern or (is_suited and sold_in)):
+            self.entries.append((replace(entry, parameters=parameters), sold_in or places[:1]))
+            self.warnings += [] if entry.pattern else catalogue.oversize_warnings(self._config, entry)
+
+    def _with_template(self, entry: Entry) -> Entry:
+        if (reference := entry.parameters.get("LaunchTemplate")) is None or entry.kind.max_workers == 0:
+            return entry
+        with self._noting(entry, "node_config", "LaunchTemplate"):
+            if (version := self._lookups.template(reference)) is None:
+                raise BadInput(f"{self._region} has no such launch template or version")
+            try:
+                entry = replace(entry, parameters=node_config.over_template(entry.parameters, version))
+            except BadInput as error:
+                raise BadInput(f"the template's {error.at[0]}: {error}") from None
+            if node_config.asks_for_spot(version["LaunchTemplateData"]):
+                if self._config.settings.available_instance_types[entry.key].market not in (None, (Market.SPOT,)):
+                    raise BadInput("the template asks for spot, which a launch cannot undo; remove that, or market")
+                entry = replace(entry, kind=replace(entry.kind, markets=(Market.SPOT,)))
+        return entry
+
+    def _is_sold(self, entry: Entry) -> bool:
+        if entry.hardware is None:
+            message = f"EC2 has no type {entry.ec2_type} in {self._region}"
+            if entry.ec2_type not in known_type_names():
+                raise BadInput(message + did_you_mean(entry.ec2_type, known_type_names()))
+            if not entry.kind.resources:
+                raise BadInput(message)
+            self._note(self.doubts, message, entry.at())
+        elif entry.kind.markets == (Market.SPOT,) and not entry.hardware.has_spot:
+            return self._unsuited(entry, f"{entry.ec2_type} is not sold as spot", "market")
+        return True
+
+    def _places(self, entry: Entry) -> list[Place]:
+        subnets = node_config.subnets_of(entry.kind, self._settings, entry.parameters)
+        places = self._lookups.places(subnets)
+        if missing := sorted(set(subnets) - {place.subnet for place in places}):
+            raise BadInput(f"{self._region} has no subnet {', '.join(missing)}")
+        placed_in = entry.parameters.get("Placement", {}).get("AvailabilityZone")
+        zones = [placed_in] if placed_in else self._settings.availability_zones
+        if not places:
+            self._note(self.doubts, f"{self._region} has no default VPC, so subnets must be named", ("provider",))
+            return [Place(zone) for zone in zones or [""]]
+        if not zones:
+            return places
+        if chosen := [place for zone in zones for place in places if place.zone == zone]:
+            return chosen
+        raise BadInput(f"none of its subnets ({', '.join(each.subnet for each in places)}) is in {', '.join(zones)}")
+
+    def _with_group_ids(self, parameters: Mapping[str, Any], places: Sequence[Place]) -> dict[str, Any]:
+        """EC2 takes no group names beside a subnet."""
+        result = {key: value for key, value in parameters.items() if key != "SecurityGroups"}
+        names, vpcs = parameters.get("SecurityGroups", ()), sorted({place.vpc for place in places})
+        if not names:
+            return result
+        if len(vpcs) > 1:
+            raise BadInput(f"its subnets lie in {' and '.join(vpcs)}, but a security group belongs to one VPC")
+        groups = self._lookups.groups("group_name", names)
+        ids = {each["GroupName"]: each["GroupId"] for each in groups if each.get("VpcId") == vpcs[0]}
+        if missing := [name for name in names if name not in ids]:
+            raise BadInput(f"{vpcs[0] or self._region} has no security group named {', '.join(missing)}")
+        return result | {"SecurityGroupIds": sorted({*result.get("SecurityGroupIds", ()), *map(ids.get, names)})}
+
+    def _image(self, entry: Entry) -> tuple[str, bool]:
+        """Its id, and whether the type can boot it."""
+        at, written = ("node_config", "ImageId"), entry.parameters.get("ImageId", "")
+        image_id, warning = pinned_image(written, entry.hardware, self._settings.run_as, self._lookups)
+        if warning:
+            self._note(self.warnings, warning, entry.at())
+        image = self._lookups.image(image_id)
+        if image is None or image.get("State", "available") != "available":
+            self._note(self.doubts, f"{image_id} is not an available image in {self._region}", entry.at(*at))
+        elif entry.hardware and image["Architecture"] != entry.hardware.architecture:
+            message = (
+                f"{image_id} is for {image['Architecture']}, but {entry.ec2_type} is {entry.hardware.architecture}"
+            )
+            return image_id, self._unsuited(entry, message, *at)
+        return image_id, True
+
+    def _unsuited(self, entry: Entry, message: str, *keys: str) -> bool:
+        """A pattern simply passes over such a type."""
+        if entry.pattern is None:
+            self._note(self.doubts, message, entry.at(*keys))
+        return False
+
+    def _note(self, notes: list[str], message: str, at: KeyPath) -> None:
+        if (located := self._config.document.located(message, at)) not in notes:
+            notes.append(located)
+
+    @contextmanager
+    def _noting(self, entry: Entry, *keys: str) -> Iterator[None]:
+        try:
+            yield
+        except BadInput as error:
+            self.problems.append(error.under(*entry.at(*keys)))
+            self._failed.add(entry.key)
+        except AwsError as error:
+            if error.is_passing or error.is_not_signed_in:
+                raise
+            self.problems.append(error)
+            self._failed.add(entry.key)

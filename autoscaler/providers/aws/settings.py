@@ -1,0 +1,61 @@
+"""The keys under `provider`."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator
+
+from autoscaler.config.fields import Name, Section, Texts, WrittenLabels, read_by
+from autoscaler.model.errors import BadInput, shown
+from autoscaler.providers.aws.tags import parse_tags
+
+
+def _like(pattern: str, expected: str) -> AfterValidator:
+    def checked(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise BadInput(f"expected {expected}, got {shown(text)}")
+        return text
+
+    return AfterValidator(checked)
+
+
+def _split_at_commas(written: object) -> object:
+    return [part.strip() for part in written.split(",") if part.strip()] if isinstance(written, str) else written
+
+
+_Ids = Annotated[tuple[Name, ...], BeforeValidator(_split_at_commas, json_schema_input_type=list[str] | str)]
+
+
+class Settings(Section):
+    region: Annotated[Name, _like(r"[a-z]+(-[a-z]+)+-\d+", "a region such as us-east-1")] | None = None
+    """Left out, the one of the AWS environment or profile."""
+    endpoint_url: Annotated[Name, _like(r"https?://[^\s/]+\S*", "a URL such as http://127.0.0.1:5000")] | None = None
+    """An emulator such as moto. Every call goes there, and none to AWS."""
+    profile: Name | None = None
+    """A profile of the AWS configuration files."""
+    availability_zones: _Ids = ()
+    """Launch only in these zones, and at one price in this order."""
+    subnets: _Ids = ()
+    """For types that name none. Left out, those of the default VPC."""
+    security_groups: _Ids = ()
+    """Security group ids."""
+    security_group_names: Texts = ()
+    """Security groups by name, in the subnets' VPC."""
+    instance_profile: str | None = None
+    """The nodes' IAM instance profile, by name or ARN."""
+    key_name: Name | None = None
+    """An EC2 key pair, for SSH."""
+    node_config: dict[str, Any] = {}
+    """RunInstances parameters, as defaults under each type's."""
+    tags: Annotated[dict[str, str], read_by(parse_tags, WrittenLabels)] = {}
+    """Put on every instance and its volumes."""
+    interruption_queue: Name | None = None
+    """The URL or name of an SQS queue that receives spot interruption warnings."""
+    secret_parameter: Annotated[Name, _like(r"[\w.-]+|/[\w./-]*", "an SSM name such as /team/secrets")] = "/autoscaler/"
+    """The SSM parameter that takes the engine's secrets to nodes. After a final slash, CLUSTER/secrets is added."""
+    run_as: Annotated[Name, _like(r"\w[\w.-]*", "a user name such as ubuntu")] = "root"
+    """The user that runs setup_commands and the worker, in a login shell in its home."""
+
+    def secret_name(self, cluster_name: str) -> str:
+        is_prefix = self.secret_parameter.endswith("/")
+        return f"{self.secret_parameter}{cluster_name}/secrets" if is_prefix else self.secret_parameter
