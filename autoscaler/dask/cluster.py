@@ -1,0 +1,269 @@
+"""A cluster object that `distributed.Client` accepts, with the loop on a thread of the user's program."""
+
+import asyncio
+import atexit
+import itertools
+import math
+import os
+import threading
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from distributed.core import Status, rpc
+from distributed.deploy import Cluster
+
+from autoscaler.config.cluster import Config
+from autoscaler.config.fields import validated
+from autoscaler.config.schema import ConfigFile
+from autoscaler.control.journal import log
+from autoscaler.dask.source import Source
+from autoscaler.engines.dask.engine import DaskEngine
+from autoscaler.engines.dask.worker_main import shares
+from autoscaler.model.catalogue import InstanceType
+from autoscaler.model.errors import AutoscalerError, BadInput, did_you_mean, shown
+from autoscaler.model.lifecycle import State
+from autoscaler.model.values import parse_count, parse_duration
+from autoscaler.service.runtime import Service, config_reader
+from autoscaler.service.state_folder import FolderInUse
+
+_PATIENCE = 60.0
+_UNSET: Any = object()
+
+
+class HeterogeneousCluster(Cluster):  # type: ignore[misc]
+    """Dask workers of several instance types. Until `scale` or `adapt` is called, it adapts within the config's limits.
+
+    `config` is a config file or the same as a dict; its engine may be left out. Unless the engine has an address, a
+    scheduler is started here, listening on `host`. `name` stands in for the config's cluster_name.
+    """
+
+    def __init__(
+        self,
+        config: str | os.PathLike[str] | Mapping[str, Any],
+        *,
+        name: str | None = None,
+        host: str | None = None,
+        state_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if not isinstance(config, str | os.PathLike | Mapping):
+            raise BadInput(f"expected the path of a config file, or a dict, got {shown(config)}")
+        read = config_reader(config if isinstance(config, Mapping) else Path(config).expanduser().absolute())
+        self._source, self._closing, self._stack = Source(read, host), threading.Lock(), ExitStack()
+        self._pid = os.getpid()
+        self._options: dict[str, Any] = {"minimum": 0, "maximum": math.inf}
+        self._service: Service | None = None
+        with ExitStack() as stack:
+            self._service = service = self._enter_service(stack, name, Path(state_dir) if state_dir else None)
+            assert isinstance(service.loop.context.engine, DaskEngine)
+            self._engine: DaskEngine = service.loop.context.engine
+            self.security = self._engine.security
+            super().__init__(name=self._source.name, quiet=True)
+            self._loop_runner.start()
+            stack.callback(self._disconnect)
+            self.sync(self._connect, callback_timeout=_PATIENCE)
+            ticking = threading.Thread(target=service.run, name="autoscaler", daemon=True)
+            ticking.start()
+            stack.callback(ticking.join, _PATIENCE)
+            stack.callback(service.stop)
+            self._stack = stack.pop_all()
+        atexit.register(self._shut_down)
+        self._warn_if_exposed()
+
+    def scale(self, n: int, instance_type: str | None = None) -> None:
+        """Has `n` workers of one type. With no type, has `n` of the default type and none of any other.
+
+        As in Dask, an adaptive cluster gets there and then adapts again; any other stays so. Busy nodes finish first.
+        """
+        with self._source.changing:
+            kind, sizing = self._type(instance_type), self._source.sizing
+            count = math.ceil(_count("n", n) / self._workers_on(kind))
+            self._refuse_over_limits(kind, count)
+            is_adaptive = self._adaptive is not None
+            others = sizing.counts if instance_type else dict.fromkeys((each.name for each in self._types()), 0)
+            self._source.sizing = replace(sizing, is_adaptive=is_adaptive, counts={**others, kind.name: count})
+            self._engine.keeps_results = is_adaptive or any(self._source.sizing.counts.values())
+
+    def adapt(
+        self,
+        minimum: int = _UNSET,
+        maximum: float | None = _UNSET,
+        *,
+        target_duration: str | float | timedelta | None = None,
+    ) -> "Adapting":
+        """Follows the load, with so many workers of all types together. What is left out stays as it was."""
+        given = {"minimum": minimum, "maximum": maximum}
+        options = self._options | {key: value for key, value in given.items() if value is not _UNSET}
+        least = _count("minimum", options["minimum"] or 0)
+        most = None if options["maximum"] in (None, math.inf) else _count("maximum", options["maximum"])
+        if most is not None and least > most:
+            raise BadInput(f"minimum {least} is over maximum {most}")
+        with self._source.changing:
+            kind = self._type(None)
+            nodes = math.ceil(least / self._workers_on(kind))
+            self._refuse_over_limits(kind, nodes, among_all=True)
+            if target_duration is not None:
+                self._engine.target_duration = _seconds(target_duration)
+            self._source.sizing = replace(
+                self._source.sizing,
+                is_adaptive=True,
+                counts={name: count for name, count in self._source.sizing.counts.items() if count},
+                minimum=nodes,
+                maximum=most and max(1, nodes, most // self._workers_on(kind)),
+                default_type=kind.name,
+            )
+            self._engine.keeps_results, self._options = True, options
+            self._adaptive: Adapting | None = Adapting(self, least, math.inf if most is None else most)
+            return self._adaptive
+
+    def close(self, timeout: float | None = None) -> Any:
+        """Terminates every node, busy or not, and returns once the provider shows none, however long that takes."""
+        if self.asynchronous:
+            return asyncio.to_thread(self._shut_down)
+        return self._shut_down()
+
+    def __enter__(self) -> "HeterogeneousCluster":
+        return self
+
+    @property
+    def scheduler_address(self) -> str:
+        return self._engine.address
+
+    @property
+    def workers(self) -> dict[str, str]:
+        """The nodes that serve or are on their way: each one's type, by its id."""
+        nodes = self._service.loop.view.nodes if self._service else ()
+        return {node.id: node.type_name for node in nodes if node.state not in (State.TERMINATING, State.GONE)}
+
+    def _enter_service(self, stack: ExitStack, name: str | None, state_dir: Path | None) -> Service:
+        """A name that the user chose is the user's to keep apart. The default one is numbered until it is free."""
+        source = self._source
+        first = source.name if name is None else _checked_name(name)
+        is_chosen = name is not None or state_dir or "cluster_name" in source.written.settings.model_fields_set
+        for number in itertools.count(1):
+            source.name = first if number == 1 else f"{first}-{number}"
+            try:
+                return stack.enter_context(Service(self._read, state_dir, terminate_on_exit=True))
+            except FolderInUse as in_use:
+                if is_chosen:
+                    advice = "close it, or give this one another name=" + (" and state_dir=" if state_dir else "")
+                    raise AutoscalerError(f"cluster {first} is running already: {in_use}; {advice}") from None
+        raise AssertionError
+
+    def _read(self) -> Config:
+        with self._source.changing:
+            sizing = self._source.sizing
+            if sizing.is_adaptive and sizing.counts and self._service:
+                counts = {name: count for name, count in sizing.counts.items() if not self._has_reached(name)}
+                if counts != sizing.counts and self._source.is_current(self._service.loop.view.config):
+                    self._source.sizing = replace(sizing, counts=counts)
+            return self._source.read()
+
+    def _has_reached(self, type_name: str) -> bool:
+        """All of the type that were asked for have joined, and any beyond them are busy."""
+        assert self._service is not None
+        view = self._service.loop.view
+        wanted = next((kind.min_workers for kind in view.config.types if kind.name == type_name), 0)
+        ready = [node for node in view.snapshot.nodes if node.type_name == type_name and node.state is State.READY]
+        return len(ready) == wanted or (len(ready) > wanted and all(node.busy for node in ready))
+
+    def _hold_size(self) -> None:
+        with self._source.changing:
+            self._adaptive = None
+            self._source.sizing = replace(self._source.sizing, is_adaptive=False, counts=Counter(self.workers.values()))
+
+    def _types(self) -> tuple[InstanceType, ...]:
+        if self._service is None:
+            raise AutoscalerError(f"cluster {self.name} is closed")
+        looked_up = self._service.loop.context.catalogue.types
+        pairs = ((kind, looked_up.get(kind.name, kind)) for kind in self._source.written.types)
+        return tuple(replace(kind, resources=found.resources, price=found.price) for kind, found in pairs)
+
+    def _type(self, name: str | None) -> InstanceType:
+        types = {kind.name: kind for kind in self._types()}
+        if name is None:
+            return types.get("default") or min(types.values(), key=lambda k: (k.max_workers == 0, k.dedicated, k.price))
+        if name not in types:
+            hint = did_you_mean(str(name), types) or f"; expected one of: {', '.join(list(types)[:20])}"
+            raise BadInput(f"there is no instance type {shown(name)}{hint}")
+        return types[name]
+
+    def _workers_on(self, kind: InstanceType) -> int:
+        engine = self._source.written.engine
+        return len(shares(kind.resources.plain(), engine.settings.processes if engine else 1))
+
+    def _refuse_over_limits(self, kind: InstanceType, nodes: int, among_all: bool = False) -> None:
+        written = self._source.written
+        others = sum(each.min_workers for each in written.types if each.name != kind.name) if among_all else 0
+        bounds = {f"the max_workers of {kind.name}": (kind.max_workers, nodes - others)}
+        bounds["max_workers"] = written.settings.max_workers, nodes
+        for limit, (most, wanted) in bounds.items():
+            if most is not None and wanted > most:
+                raise BadInput(f"{wanted} nodes are over {limit} in the config, {most}")
+
+    async def _connect(self) -> None:
+        self.scheduler_comm = rpc(self.scheduler_address, connection_args=self.security.get_connection_args("client"))
+        await self._start()
+
+    def _disconnect(self) -> None:
+        self.status = Status.closing
+        try:
+            self.sync(self._close, callback_timeout=10)
+        except (OSError, RuntimeError) as error:
+            log.debug("the scheduler did not see the cluster off: %s", error)
+        self.status = Status.closed
+
+    def _shut_down(self) -> None:
+        # A forked child inherits the exit handler, but the nodes are its parent's.
+        with self._closing:
+            if self._service is None or os.getpid() != self._pid:
+                return
+            atexit.unregister(self._shut_down)
+            self.status = Status.closing
+            try:
+                self._stack.close()
+            finally:
+                self._service = None
+
+    def _warn_if_exposed(self) -> None:
+        engine = self._source.written.engine
+        is_own = not (engine and engine.settings.address)
+        if is_own and self.scheduler_address.startswith("tcp://") and "://127." not in self.scheduler_address:
+            message = "whoever can reach the scheduler at %s can run code on this cluster; engine.tls prevents that"
+            log.warning(message, self.scheduler_address)
+
+
+class Adapting:
+    """What `adapt` returns."""
+
+    def __init__(self, cluster: HeterogeneousCluster, minimum: int, maximum: float) -> None:
+        self._cluster, self.minimum, self.maximum = cluster, minimum, maximum
+
+    @property
+    def periodic_callback(self) -> bool:
+        """Dask's widget reads this to tell an adaptive cluster from a manual one."""
+        return self._cluster._adaptive is self
+
+    def stop(self) -> None:
+        """Keeps the cluster at its present size."""
+        if self.periodic_callback:
+            self._cluster._hold_size()
+
+
+def _count(name: str, value: object) -> int:
+    try:
+        return parse_count(value)
+    except BadInput as error:
+        raise BadInput(f"{name}: {error}") from None
+
+
+def _seconds(duration: str | float | timedelta) -> float:
+    return parse_duration(duration.total_seconds() if isinstance(duration, timedelta) else duration)
+
+
+def _checked_name(name: str) -> str:
+    return validated(ConfigFile, {"cluster_name": name, "available_instance_types": {"any": {}}}).cluster_name
