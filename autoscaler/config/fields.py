@@ -1,7 +1,7 @@
 """The parts that schemas are made of, and the one message that a wrong value gets."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
 
@@ -49,6 +49,7 @@ class Section(BaseModel):
     """A mapping with known keys. A key with nothing after it is the same as one left out."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    ignores_x_keys: ClassVar[bool] = False  # as in Compose files, they are a place for YAML anchors
 
     @model_validator(mode="before")
     @classmethod
@@ -59,6 +60,8 @@ class Section(BaseModel):
             raise BadInput(
                 f"expected a mapping with keys such as {next(iter(cls.model_fields), '')}, got {shown(written)}"
             )
+        if cls.ignores_x_keys:
+            written = {key: value for key, value in written.items() if not str(key).startswith("x-")}
         for key in written:
             if key not in cls.model_fields and cls.model_config["extra"] == "forbid":
                 hint = did_you_mean(str(key), cls.model_fields) or f"; expected one of: {', '.join(cls.model_fields)}"

@@ -120,6 +120,7 @@ class ConsolidationEntry(Section):
 
 
 class ConfigFile(Section):
+    ignores_x_keys = True
     cluster_name: Name = "default"
     """Tags the cluster's instances and names its state folder."""
     max_workers: Count | None = None

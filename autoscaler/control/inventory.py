@@ -133,8 +133,9 @@ class Inventory:
     def _gone(self, node: NodeRecord) -> None:
         self._ended_at[node.id] = self._context.timers.now
         lifetime = self._context.timers.now - node.created_at
+        bill = lifetime / 3600 * node.offering.price
         obituary = (
-            f"{node} is gone after {format_duration(lifetime)} and about ${lifetime / 3600 * node.offering.price:,.2f}; "
+            f"{node} is gone after {format_duration(lifetime)} and about ${bill:,.2f}; "
             f"it was bought for {node.reason}" + (f"; second came {node.runner_up}" if node.runner_up else "")
         )
         self._context.journal.record("gone", node.id, obituary, logged=False)

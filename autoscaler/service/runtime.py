@@ -4,7 +4,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,6 +28,7 @@ from autoscaler.model.lifecycle import State
 from autoscaler.model.values import format_price
 from autoscaler.service.plugins import create_engine, create_provider, find_plugin, read_config
 from autoscaler.service.state_folder import StateFolder
+from autoscaler.sim.recorder import Recorder
 
 _FIRST_LISTING_PATIENCE = 30.0
 _LAST_CALLS_PATIENCE = 30.0
@@ -56,11 +57,14 @@ class Service:
         adopt: bool = False,
         dry_run: bool = False,
         terminate_on_exit: bool = False,
+        record: Path | None = None,
     ) -> None:
         self._read, self._config, self._port = read, read(), port
         self._adopt, self._dry_run, self._terminate_on_exit = adopt, dry_run, terminate_on_exit
         self.folder = StateFolder(self._config.settings.cluster_name, state_dir)
         self._stopping = threading.Event()
+        self._record = record
+        self._recorder: Recorder | None = None
 
     def __enter__(self) -> Self:
         if self._config.obstacles:
@@ -78,6 +82,8 @@ class Service:
         while not self._stopping.is_set():
             started = time.monotonic()
             self.loop.tick_safely()
+            if self._recorder:
+                self._recorder.record(self.loop.view)
             interval = self.loop.context.settings.interval
             # The pause leaves the API's threads some time even when ticks are slow.
             self._stopping.wait(max(interval / 10, started + interval - time.monotonic()))
@@ -90,6 +96,8 @@ class Service:
         if self._dry_run:
             own_folder = StateFolder("", Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="autoscaler-"))))
         stack.enter_context(own_folder.locked())
+        if self._record:
+            self._recorder = stack.enter_context(closing(Recorder(self._record)))
         ledger = Ledger.copy_of(self.folder.ledger) if self._dry_run else Ledger(self.folder.ledger)
         stack.callback(ledger.close)
         claim_for_cluster(ledger, config, self.folder)

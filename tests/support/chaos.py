@@ -170,7 +170,8 @@ class Chaos:
             # The caller got no answer, so either outcome is right.
             self.restart()
             self.requests.pop(name, None)
-            self.requests.update({name: lease for lease in [self.world.loop.leases.find(name)] if lease})
+            if lease := self.world.loop.leases.find(name):
+                self.requests[name] = lease
 
     def _edit(self, **settings):
         self.world.edit(**settings)

@@ -18,7 +18,8 @@ _WORKER_PATH = re.compile(rf"{PREFIX}/workers/([^/]+)(/drain|/token)?")
 _ENROL = f"""
 import json, os, ssl, sys, time, urllib.parse, urllib.request
 env = os.environ
-url = env["AUTOSCALER_ADDRESS"] + "{PREFIX}/workers/" + urllib.parse.quote(env["AUTOSCALER_NODE_ID"], safe="") + "/token"
+node = urllib.parse.quote(env["AUTOSCALER_NODE_ID"], safe="")
+url = env["AUTOSCALER_ADDRESS"] + "{PREFIX}/workers/" + node + "/token"
 tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=env.get("AUTOSCALER_CA_FILE")))
 opener = urllib.request.build_opener(urllib.request.ProxyHandler(dict()), tls)
 request = urllib.request.Request(url, b"", dict(Authorization="Bearer " + env["AUTOSCALER_JOIN_TOKEN"]))
