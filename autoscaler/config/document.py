@@ -24,6 +24,7 @@ _WORDS: dict[str, Any] = {
 _INTEGER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,30})")
 _FLOAT = re.compile(r"[+-]?(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE][+-]?[0-9]{1,2})?")
 _STANDARD_TAG = re.compile(r"tag:yaml\.org,2002:(?:str|int|float|bool|null|map|seq)")
+_TOO_DEEP = f"nested deeper than the limit of {limits.MAX_NESTING} levels"
 _KEYS_OF_TEXT = frozenset({"labels", "name", "id", "type", "cluster_name", "setup_commands"})
 
 
@@ -84,6 +85,9 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
     lines = text.split("\n")
     number = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     problem = f"{error.problem}"
+    if "nesting depth" in problem:
+        # The parser reads ahead, and may reach its own limit before the builder reaches ours.
+        return f"{source}:{number + 1}: {_TOO_DEEP}"
     if re.match(r" *\t", lines[number]):
         problem = "indent with spaces, not tabs"
     elif error.context and error.context_mark:
@@ -118,7 +122,7 @@ class _Builder:
         if self._values > limits.MAX_VALUES:
             raise self._error(event, f"over the limit of {limits.MAX_VALUES:,} values, with aliases expanded")
         if depth > limits.MAX_NESTING:
-            raise self._error(event, f"nested deeper than the limit of {limits.MAX_NESTING} levels")
+            raise self._error(event, _TOO_DEEP)
 
     def _value(self, event: Any, depth: int, as_text: bool) -> Any:
         if isinstance(event, yaml.AliasEvent):

@@ -24,7 +24,11 @@ def run_sql(path, statement):
 def test_format_1_opens_whole(path):
     world = World(types("s", "g1", l={"node_config": {"ImageId": "broken"}}), ledger=Ledger(path))
     loop, context = world.loop, world.loop.context
-    assert {(node.type_name, node.state) for node in loop.view.nodes} == {("s", "ready"), ("g1", "requested")}
+    assert [(node.type_name, node.state) for node in loop.view.nodes] == [
+        ("s", "ready"),
+        *[("s", "booting")] * 4,
+        ("g1", "requested"),
+    ]
     assert [launch.order.type_name for launch in context.fleet.launches.values()] == ["g1"]
     lease = loop.leases.find("train")
     assert (lease.request.bundles, lease.ttl) == (((shape(CPU=1), 4),), 6000)

@@ -1,0 +1,100 @@
+"""The examples in configs/ and in the manual are real."""
+
+import ast
+import importlib
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+
+from autoscaler.cli import app
+from autoscaler.config.demand_file import DemandFile
+from autoscaler.config.fields import validated
+from autoscaler.config.schema import ApiEntry, ConfigFile, TypeEntry
+from autoscaler.service.plugins import BUILT_IN, find_plugin, read_config
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MINIMAL = {"available_instance_types": {"m5.large": {"resources": {"CPU": 2}}}}
+
+
+def blocks(*languages):
+    return [
+        pytest.param(found[2], id=f"{page.name}:{text.count(chr(10), 0, found.start()) + 1}")
+        for page in PAGES
+        for text in [page.read_text()]
+        for found in re.finditer(r"(?ms)^```(\w*)\n(.*?)^```", text)
+        if found[1] in languages
+    ]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.name)
+def test_each_example_config_is_one_that_run_accepts(path):
+    config = read_config(path)
+    assert config.provider is not None
+    assert config.obstacles == ()
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_yaml_examples_are_valid(text, tmp_path):
+    data = yaml.safe_load(text)
+    if set(data) <= set(DemandFile.model_fields):
+        assert validated(DemandFile, data).model_fields_set
+        return
+    has_types = {"available_instance_types", "available_node_types"} & set(data)
+    (tmp_path / "c.yaml").write_text(text if has_types else text + yaml.safe_dump(MINIMAL))
+    if "price_file" in data:
+        (tmp_path / data["price_file"]).write_text("instance_type,price\nm5.large,0.096\n")
+    assert read_config(tmp_path / "c.yaml").types
+
+
+@pytest.mark.parametrize("text", blocks("python"))
+def test_python_examples_compile_and_import_what_exists(text):
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("autoscaler"):
+            module = pytest.importorskip(node.module)
+            assert [name.name for name in node.names if not hasattr(module, name.name)] == []
+
+
+@pytest.mark.parametrize("text", blocks("sh", "bash", "console", ""))
+def test_shell_examples_name_commands_and_options_that_exist(text):
+    commands = typer.main.get_command(app).commands
+    for line in re.findall(r"(?m)^(?:\$ )?(?:\S*/)?autoscaler ([a-z].*)", text):
+        name, *words = shlex.split(re.split(r" [|>#&]", line.removesuffix("\\"))[0])
+        command = commands[name]
+        if not command.context_settings.get("ignore_unknown_options"):
+            known = {flag for parameter in command.params for flag in (*parameter.opts, *parameter.secondary_opts)}
+            assert {word.split("=")[0] for word in words if word.startswith("--")} <= known | {"--help"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", linked.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_every_config_key_is_in_the_manual():
+    plugins = [find_plugin(role, name).Settings for role, names in BUILT_IN.items() for name in names]
+    manual = "\n".join(page.read_text() for page in PAGES)
+    keys = {key for schema in (ConfigFile, TypeEntry, ApiEntry, *plugins) for key in schema.model_fields}
+    assert sorted(key for key in keys if not re.search(rf"[`.]{key}[`:]", manual)) == []
+
+
+def test_the_plug_in_example_runs(tmp_path, monkeypatch):
+    (example,) = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs/architecture.md").read_text())
+    (tmp_path / "my_queue.py").write_text(example)
+    (metadata := tmp_path / "my_queue-1.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: my-queue\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text("[autoscaler.engines]\nmy-queue = my_queue\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "job").touch()
+    choice = read_config({**MINIMAL, "engine": {"type": "my-queue", "folder": str(tmp_path)}}).engine
+    engine = importlib.import_module("my_queue").create(choice.settings, None)
+    assert [entry.count for entry in engine.observe().demand] == [1]
