@@ -87,7 +87,8 @@ class OperatingRoutes:
         if node.state is State.REQUESTED:
             raise HTTPException(409, f"{node} has no instance yet, and will get another id; try again when it boots")
         self._loop.steering.change_drains(add=frozenset({node.id}))
-        return {"id": node.id, "type": node.type_name, "state": node.state}
+        when = "once its work is done" if self._loop.context.engine else "now, as no engine says what is busy"
+        return {"id": node.id, "message": f"{node} is terminated {when}; it is replaced if it is still needed"}
 
     def undo_drain(self, node_id: str) -> dict[str, Any]:
         """Calls off a drain that a person asked for, while the node still serves."""
@@ -97,7 +98,7 @@ class OperatingRoutes:
         if node.state not in SERVING:
             raise HTTPException(409, f"it is too late: {node} is {node.state}")
         self._loop.steering.change_drains(remove=frozenset({node.id}))
-        return {"id": node.id, "type": node.type_name, "state": node.state}
+        return {"id": node.id, "message": f"{node} stays"}
 
     def _set_paused(self, paused: bool) -> dict[str, bool]:
         self._refuse_in_dry_run()

@@ -11,7 +11,9 @@ from autoscaler.control.loop import Loop
 from autoscaler.control.progress import assess
 from autoscaler.control.records import Event, Lease, plain_bundles
 from autoscaler.control.view import View
+from autoscaler.model.amounts import CPU, GPU, MEMORY
 from autoscaler.model.demand import Request, describe_bundles
+from autoscaler.model.lifecycle import State
 
 
 def describe_status(loop: Loop) -> dict[str, Any]:
@@ -28,6 +30,7 @@ def describe_status(loop: Loop) -> dict[str, Any]:
         "engine_details": engine_details(loop),
         "nodes": nodes,
         "types": _by_type(nodes),
+        "use": _use(nodes),
         "other_nodes": sum(not node.owned for node in view.snapshot.nodes),
         "hourly_cost": view.hourly_cost,
         "max_workers": config.settings.max_workers,
@@ -98,14 +101,22 @@ def _by_type(nodes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         groups.setdefault(node["type"], []).append(node)
     rows = []
     for name, group in groups.items():
-        ready = [node["fullness"] for node in group if node["state"] == "ready"]
         rows.append(
             {
                 "name": name,
                 "states": Counter(node["state"] for node in group),
                 "hourly_cost": round(sum(node["price"] for node in group), 6),
                 "price_is_estimate": any(node["price_is_estimate"] for node in group),
-                "fullness": round(sum(ready) / len(ready), 3) if ready else None,
+                "use": _use(group),
             }
         )
     return sorted(rows, key=lambda row: (-row["hourly_cost"], row["name"]))
+
+
+def _use(nodes: Sequence[dict[str, Any]]) -> dict[str, float]:
+    """The share of each resource that is in use on the ready ones. A full node's GPU may well be idle."""
+    ready = [node for node in nodes if node["state"] is State.READY]
+    totals = {name: sum(node["resources"].get(name, 0) for node in ready) for name in (CPU, GPU, MEMORY)}
+    return {
+        name: round(sum(node["used"].get(name, 0) for node in ready) / total, 3) for name, total in totals.items() if total
+    }

@@ -13,7 +13,7 @@ from autoscaler.model.values import format_duration, format_price
 Json = dict[str, Any]
 
 _STYLES = {"ready": "green", "met": "green", "impossible": "red", "draining": "magenta", "terminating": "dim"}
-_NUMBERS = ("COST", "FULL", "AGE", "COUNT", "SAVING", *(state.upper() for state in State))
+_NUMBERS = ("COST", "FULL", "AGE", "COUNT", "SAVING", "CPU", "GPU", "MEMORY", *(state.upper() for state in State))
 _MOST_ROWS = 20
 
 
@@ -21,8 +21,9 @@ def status_text(status: Json, everything: bool) -> Iterator[RenderableType]:
     yield from _heading(status)
     yield from _alerts(status)
     states = [state for state in State if any(state in kind["states"] for kind in status["types"])]
+    resources = list(status["use"])
     sections: dict[str, tuple[Sequence[str], Sequence[Sequence[object]]]] = {
-        "types": (("TYPE", *map(str.upper, states), "FULL", "COST"), [_type(each, states) for each in status["types"]]),
+        "types": (("TYPE", *map(str.upper, (*states, *resources)), "COST"), [_type(each, states, resources) for each in status["types"]]),
         "requests": (("REQUEST", "STATE", "ASKS FOR", "WHY"), list(map(_request, status["requests"]))),
         "shapes": (("WAITING", "COUNT", "WHY"), [row for entry in status["waiting"] for row in _waiting(entry)]),
         "savings": (
@@ -74,10 +75,10 @@ def _state(state: str) -> Text:
     return styled(state, _STYLES.get(state, "yellow"))
 
 
-def _type(kind: Json, states: Sequence[State]) -> Sequence[object]:
+def _type(kind: Json, states: Sequence[State], resources: Sequence[str]) -> Sequence[object]:
     counts = (f"{kind['states'][state]:,}" if state in kind["states"] else "-" for state in states)
-    full = "-" if kind["fullness"] is None else f"{kind['fullness']:.0%}"
-    return kind["name"], *counts, full, _cost(kind["hourly_cost"], [kind])
+    shares = (f"{kind['use'][name]:.0%}" if name in kind["use"] else "-" for name in resources)
+    return kind["name"], *counts, *shares, _cost(kind["hourly_cost"], [kind])
 
 
 def _request(request: Json) -> Sequence[object]:

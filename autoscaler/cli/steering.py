@@ -31,5 +31,4 @@ def drain(
         found = connect().call("DELETE" if undo else "POST", f"/v1/nodes/{quote(printable(node), safe='')}/drain")
     except NotFound as error:
         raise BadInput(str(error)) from None
-    outcome = "stays" if undo else "is terminated once its work is done, and replaced if it is still needed"
-    print(printable(f"{found['id']} ({found['type']}) {outcome}"))
+    print(printable(found["message"]))

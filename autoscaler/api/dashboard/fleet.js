@@ -41,14 +41,14 @@ function stateCounts({ states }) {
   return element("span", "", ...counts.flatMap((label) => ["\u2002", label]).slice(1));
 }
 
-function drawFleet({ types, nodes }) {
+function drawFleet({ types, nodes, use }) {
   const groups = new Map(types.map((kind) => [kind.name, []]));
   for (const node of nodes) groups.get(node.type).push(node);
   const columns = [
     ["Type", "title", (kind) => explainer(kind.name)],
     ["Nodes", "number", stateCounts],
-    ["How full each is", "grow", (kind) => tanks(groups.get(kind.name))],
-    ["Mean", "number optional", (kind) => (kind.fullness === null ? "" : percent(kind.fullness))],
+    ["How full", "grow", (kind) => tanks(groups.get(kind.name))],
+    ...Object.keys(use).map((name) => [name, "number optional muted", (kind) => (name in kind.use ? percent(kind.use[name]) : "")]),
     ["Cost", "number", (kind) => `${dollars(kind.hourly_cost, kind.price_is_estimate)}/h`],
   ];
   fill("fleet", types.length ? table(columns, types) : empty("No nodes are up."));

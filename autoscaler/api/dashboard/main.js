@@ -55,8 +55,7 @@ function drawFigures(status) {
   const tile = (label, value, note, tone = "muted") =>
     element("div", "", element("dt", "", label), element("dd", "figure", value), element("dd", tone, note));
   const ready = nodes.filter((node) => node.state === "ready");
-  const readyCost = sum(ready, (node) => node.price);
-  const used = readyCost ? percent(sum(ready, (node) => node.price * node.fullness) / readyCost) : "–";
+  const [firstUse, ...otherUses] = Object.entries(status.use).map(([name, share]) => `${percent(share)} ${name}`);
   const stuck = sum(waiting, (each) => each.stuck);
   const cost = dollars(status.hourly_cost, nodes.some((node) => node.price_is_estimate));
   const costLimit = mostCost === null ? "" : `, limit ${dollars(mostCost)}/h`;
@@ -65,7 +64,7 @@ function drawFigures(status) {
     "figures",
     tile("Cost", `${cost}/h`, `$${whole(Math.round(status.hourly_cost * 24))} a day${costLimit}`),
     tile("Nodes", whole(nodes.length), `${whole(ready.length)} ready${nodeLimit}`),
-    tile(status.engine ? "In use" : "Requested", used, "of ready nodes, by cost"),
+    tile(status.engine ? "In use" : "Requested", firstUse ?? "–", otherUses.join(", ")),
     tile("Waiting bundles", whole(sum(waiting, (each) => each.count)), `${whole(stuck)} stuck`, stuck ? "bad toned" : "muted"),
   );
 }
