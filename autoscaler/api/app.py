@@ -70,7 +70,9 @@ def _declare_bearer_scheme(app: FastAPI) -> None:
 def _refuse(_: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
         details: Sequence[Any] = error.errors()
-        error = first_problem({**details[0], "loc": details[0]["loc"][1:] or details[0]["loc"]})
+        part, *path = details[0]["loc"]
+        problem = first_problem({**details[0], "loc": path})
+        error = problem if problem.at else problem.under(part)
     assert isinstance(error, BadInput)
     message = ": ".join(filter(None, (format_path(error.at), str(error))))
     return JSONResponse({"detail": message.encode(errors="replace").decode()}, 422)

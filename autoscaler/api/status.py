@@ -118,5 +118,7 @@ def _use(nodes: Sequence[dict[str, Any]]) -> dict[str, float]:
     ready = [node for node in nodes if node["state"] is State.READY]
     totals = {name: sum(node["resources"].get(name, 0) for node in ready) for name in (CPU, GPU, MEMORY)}
     return {
-        name: round(sum(node["used"].get(name, 0) for node in ready) / total, 3) for name, total in totals.items() if total
+        name: round(sum(node["used"].get(name, 0) for node in ready) / total, 3)
+        for name, total in totals.items()
+        if total
     }

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from autoscaler.cli import configs, lifecycle, luigi, planning, requesting, steering, watching
+from autoscaler.cli import configs, lifecycle, luigi, planning, requesting, simulating, steering, watching
 from autoscaler.cli.terminal import complain
 from autoscaler.model.errors import AutoscalerError, BadInput, describe_error
 
@@ -19,10 +19,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
+    lifecycle.demo,
     configs.init,
     configs.validate,
     configs.types,
     planning.plan,
+    simulating.simulate,
     lifecycle.run,
     requesting.request,
     watching.status,

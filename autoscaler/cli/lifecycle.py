@@ -1,6 +1,9 @@
-"""`run` and `down`."""
+"""`run`, `demo` and `down`."""
 
 import signal
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -20,6 +23,10 @@ def run(
     state_dir: StateDir = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what it would do, and change nothing.")] = False,
     adopt: Annotated[bool, typer.Option("--adopt", help="Take over the instances of a lost state folder.")] = False,
+    record: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Append the demand that it sees to a file that simulate replays."),
+    ] = None,
     log_format: Annotated[LogFormat, typer.Option(help="With json, each line is one object.")] = LogFormat.TEXT,
 ) -> None:
     """Run the loop, the API and the dashboard."""
@@ -27,7 +34,7 @@ def run(
 
     log, is_json = log_to_stderr(log_format), log_format is LogFormat.JSON
     try:
-        service = Service(config_reader(config), state_dir, port, adopt=adopt, dry_run=dry_run)
+        service = Service(config_reader(config), state_dir, port, adopt=adopt, dry_run=dry_run, record=record)
         _stop_on_signals(service)
         with service:
             for line in _greeting(service):
@@ -61,6 +68,13 @@ def _greeting(service: "Service") -> list[str]:
         ", ".join((f"API at {connection.address}", state, *details)),
         f"Dashboard (read-only): {Viewer(connection.token).link(connection.address)}",
     ]
+
+
+def demo() -> None:
+    """Watch it scale a Dask cluster on this machine."""
+    if find_spec("distributed") is None:
+        raise BadInput("the demo needs Dask: install hetero-autoscaler with its extra [dask]")
+    import_module("autoscaler.dask.demo").main()
 
 
 def down(

@@ -23,7 +23,10 @@ def status_text(status: Json, everything: bool) -> Iterator[RenderableType]:
     states = [state for state in State if any(state in kind["states"] for kind in status["types"])]
     resources = list(status["use"])
     sections: dict[str, tuple[Sequence[str], Sequence[Sequence[object]]]] = {
-        "types": (("TYPE", *map(str.upper, (*states, *resources)), "COST"), [_type(each, states, resources) for each in status["types"]]),
+        "types": (
+            ("TYPE", *map(str.upper, (*states, *resources)), "COST"),
+            [_type(each, states, resources) for each in status["types"]],
+        ),
         "requests": (("REQUEST", "STATE", "ASKS FOR", "WHY"), list(map(_request, status["requests"]))),
         "shapes": (("WAITING", "COUNT", "WHY"), [row for entry in status["waiting"] for row in _waiting(entry)]),
         "savings": (

@@ -138,7 +138,9 @@ def test_the_link_opens_the_dashboard_and_holds_no_token_that_can_change_anythin
         assert http.request(method, busy.address + path, headers=bearer(VIEWER.token)).status_code == 401
 
 
-@pytest.mark.parametrize("target", ["/", "/?token=wrong", "/?token=é", f"/?token={TOKEN}", f"/metrics?token={VIEWER.token}"])
+@pytest.mark.parametrize(
+    "target", ["/", "/?token=wrong", "/?token=é", f"/?token={TOKEN}", f"/metrics?token={VIEWER.token}"]
+)
 def test_an_address_admits_only_the_viewer_and_only_to_the_page(busy, http, target):
     assert http.get(busy.address + target).status_code == 401
 
@@ -152,8 +154,15 @@ def test_openapi_declares_the_token_for_all_but_health(busy):
 
 @pytest.mark.parametrize(
     ("host", "has_tls", "warns"),
-    [("127.0.0.1", False, False), ("::1", False, False), ("localhost", False, False), ("0.0.0.0", True, False),
-     ("0.0.0.0", False, True), ("::", False, True), ("head.internal", False, True)],
+    [
+        ("127.0.0.1", False, False),
+        ("::1", False, False),
+        ("localhost", False, False),
+        ("0.0.0.0", True, False),
+        ("0.0.0.0", False, True),
+        ("::", False, True),
+        ("head.internal", False, True),
+    ],
 )
 def test_only_plain_http_beyond_loopback_is_warned_of(host, has_tls, warns):
     assert bool(exposure_warning(host, has_tls)) == warns

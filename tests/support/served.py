@@ -27,5 +27,8 @@ def chromium():
     playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright")
     path = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("needs chromium on PATH")
     flags = ["--no-first-run", *(f"--disable-{feature}" for feature in _QUIET)]
-    with playwright.sync_playwright() as driver, closing(driver.chromium.launch(executable_path=path, args=flags)) as app:
+    with (
+        playwright.sync_playwright() as driver,
+        closing(driver.chromium.launch(executable_path=path, args=flags)) as app,
+    ):
         yield app
