@@ -27,6 +27,9 @@ def config_schema() -> Json:
     definitions: dict[str, Json] = generated["$defs"]
     for definition in definitions.values():
         _allow_empty_keys(definition)
+    for model in plugins.values():
+        keys = definitions[_key(references[model, "validation"])].setdefault("properties", {})
+        keys.update({alias: keys[key] for alias, key in getattr(model, "ALIASES", {}).items() if key in keys})
     root = definitions.pop("ConfigFile")
     del definitions["PluginEntry"]
     own_dialect: Json = {"required": root["required"], "propertyNames": {"enum": list(root["properties"])}}
@@ -79,5 +82,5 @@ def _plugin_entry(role: str, names: tuple[str, ...]) -> Json:
 def _if_chosen(name: str, settings: Json) -> Json:
     return {
         "if": {"type": "object", "properties": {"type": {"const": name}}, "required": ["type"]},
-        "then": {**settings, "title": name, "properties": {"type": {}, **settings.get("properties", {})}},
+        "then": {**settings, "title": name, "properties": {"type": {}, **settings["properties"]}},
     }

@@ -41,6 +41,8 @@ _AWS_TYPES = """\
     price: 0.526
     max_workers: 2
     node_config: *launch
+  # A wider choice lowers the bill, and one entry can stand for a whole family:
+  # r6i.*: {node_config: *launch}
 """
 _QUEUE_TYPES = """\
   # Each node is one job of this size. The prices only rank the types, so any unit of cost will do.
@@ -61,8 +63,8 @@ PROVIDERS = {
         _AWS_TYPES,
         _PLACEHOLDER,
     ),
-    "slurm": _Provider("  type: slurm\n", _QUEUE_TYPES, _PLACEHOLDER),
-    "sge": _Provider("  type: sge\n", _QUEUE_TYPES, _PLACEHOLDER),
+    "slurm": _Provider("  type: slurm\n  # walltime: 4h             # a node takes no new work as its end nears\n", _QUEUE_TYPES, _PLACEHOLDER),
+    "sge": _Provider("  type: sge\n  parallel_environment: smp  # CHANGE: the one that gives several slots on one host\n", _QUEUE_TYPES, _PLACEHOLDER),
 }
 
 ENGINES = {
@@ -91,8 +93,19 @@ engine:
     "push": """\
 engine:
   type: push                 # your own scheduler reports its demand and its nodes over HTTP
+  # command: my-worker       # what each new node runs
 """,
 }
+_OWN_DASK_SCHEDULER = """\
+engine:
+  type: dask                 # with no address, `autoscaler run` starts a scheduler and prints where it is
+"""
+_API_FOR_NODES = """\
+api:                         # nodes report here
+  host: {host}            # CHANGE: this machine's private address
+  port: 8799
+  # tls_cert: api.pem
+"""
 
 _TEMPLATE = """\
 # Check this file with `autoscaler validate`. A running loop picks up edits to the limits and the types.
@@ -115,10 +128,16 @@ def starter_config(provider: str, engine: str, name: str) -> str:
     except BadInput as error:
         raise BadInput(f"--name: {str(error).partition('cluster_name: ')[2]}") from None
     chosen = PROVIDERS[provider]
-    change = "" if chosen.loop_host == _LOOPBACK else " CHANGE the host to one at which nodes reach it."
     return _TEMPLATE.format(
         name=name if yaml.safe_load(name) == name else json.dumps(name),
         provider=chosen.section,
-        engine=ENGINES[engine].format(host=chosen.loop_host, change=change),
+        engine=_engine_part(engine, chosen.loop_host),
         types=chosen.types,
     )
+
+
+def _engine_part(engine: str, host: str) -> str:
+    if host == _LOOPBACK:
+        return _OWN_DASK_SCHEDULER if engine == "dask" else ENGINES[engine].format(host=host, change="")
+    part = ENGINES[engine] + (_API_FOR_NODES if engine == "push" else "")
+    return part.format(host=host, change=" CHANGE the host to one at which nodes reach it.")
