@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 
 def init(
     path: Annotated[Path, typer.Argument(metavar="[FILE]", help="Or -, to print it.")] = Path("autoscaler.yaml"),
-    provider: Annotated[str | None, typer.Option(help="local, aws, slurm or sge.  [default: local]")] = None,
-    engine: Annotated[str | None, typer.Option(help="none, dask, ray, luigi or push.  [default: none]")] = None,
-    name: Annotated[str, typer.Option(help="The cluster's name.")] = "my-cluster",
+    provider: Annotated[str | None, typer.Option(metavar="NAME", help="local, aws, slurm or sge.  [default: local]")] = None,
+    engine: Annotated[str | None, typer.Option(metavar="NAME", help="none, dask, ray, luigi or push.  [default: none]")] = None,
+    name: Annotated[str, typer.Option(metavar="NAME", help="The cluster's name.")] = "my-cluster",
     force: Annotated[bool, typer.Option("--force", help="Overwrite the file if it exists.")] = False,
 ) -> None:
     """Write a short, commented config to start from."""

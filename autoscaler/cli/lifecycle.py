@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def run(
     config: ConfigPath,
-    port: Annotated[int | None, typer.Option(min=0, max=65535, help="The API's port.")] = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, metavar="N", help="The API's port.")] = None,
     state_dir: StateDir = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what it would do, and change nothing.")] = False,
     adopt: Annotated[bool, typer.Option("--adopt", help="Take over the instances of a lost state folder.")] = False,
