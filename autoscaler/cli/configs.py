@@ -18,9 +18,13 @@ if TYPE_CHECKING:
 
 
 def init(
-    path: Annotated[Path, typer.Argument(metavar="[FILE]", help="Or -, to print it.")] = Path("autoscaler.yaml"),
-    provider: Annotated[str | None, typer.Option(metavar="NAME", help="local, aws, slurm or sge.  [default: local]")] = None,
-    engine: Annotated[str | None, typer.Option(metavar="NAME", help="none, dask, ray, luigi or push.  [default: none]")] = None,
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="Or -, to print it.")] = Path("autoscaler.yaml"),
+    provider: Annotated[
+        str | None, typer.Option(metavar="NAME", help="local, aws, slurm or sge.  [default: local]")
+    ] = None,
+    engine: Annotated[
+        str | None, typer.Option(metavar="NAME", help="none, dask, ray, luigi or push.  [default: none]")
+    ] = None,
     name: Annotated[str, typer.Option(metavar="NAME", help="The cluster's name.")] = "my-cluster",
     force: Annotated[bool, typer.Option("--force", help="Overwrite the file if it exists.")] = False,
 ) -> None:
@@ -105,7 +109,7 @@ def _checked_online(config: "Config") -> "Resolved":
 
 def types(
     config: Annotated[
-        Path | None, typer.Argument(metavar="[CONFIG]", help="Left out, the running loop's catalogue is shown.")
+        Path | None, typer.Argument(metavar="CONFIG", help="Left out, the running loop's catalogue is shown.")
     ] = None,
     as_json: AsJson = False,
     online: Online = False,

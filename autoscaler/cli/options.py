@@ -7,7 +7,8 @@ import typer
 
 ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="The cluster's YAML file.", show_default=False)]
 StateDir = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="The ledger, token and logs. [default: ~/.local/state/autoscaler/CLUSTER_NAME]")
+    Path | None,
+    typer.Option(metavar="DIR", help="The ledger, token and logs. [default: ~/.local/state/autoscaler/CLUSTER_NAME]"),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
 Online = Annotated[bool, typer.Option("--online", help="Ask the provider for sizes and prices.")]

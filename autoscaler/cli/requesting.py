@@ -14,9 +14,15 @@ from autoscaler.model.values import parse_count, parse_duration
 
 def request(
     cpus: Annotated[int | None, typer.Option(min=0, metavar="N", help="That many bundles of one CPU.")] = None,
-    bundle: Annotated[list[str] | None, typer.Option(metavar="NAME=N,...", help="Such as CPU=4,GPU=1. May be repeated.")] = None,
-    count: Annotated[list[int] | None, typer.Option(min=1, metavar="N", help="How many: one for all bundles, or for each.")] = None,
-    label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A selector for the bundles, such as team=ml.")] = None,
+    bundle: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=N,...", help="Such as CPU=4,GPU=1. May be repeated.")
+    ] = None,
+    count: Annotated[
+        list[int] | None, typer.Option(min=1, metavar="N", help="How many: one for all bundles, or for each.")
+    ] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A selector for the bundles, such as team=ml.")
+    ] = None,
     name: Annotated[str, typer.Option(metavar="NAME", help="It replaces the request of this name.")] = DEFAULT_REQUEST,
     ttl: Annotated[str | None, typer.Option(metavar="TIME", help="It lapses after this long, such as 10m.")] = None,
     priority: Annotated[int, typer.Option(metavar="N", help="Under a limit, the higher is served first.")] = 0,

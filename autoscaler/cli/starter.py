@@ -63,8 +63,16 @@ PROVIDERS = {
         _AWS_TYPES,
         _PLACEHOLDER,
     ),
-    "slurm": _Provider("  type: slurm\n  # walltime: 4h             # a node takes no new work as its end nears\n", _QUEUE_TYPES, _PLACEHOLDER),
-    "sge": _Provider("  type: sge\n  parallel_environment: smp  # CHANGE: the one that gives several slots on one host\n", _QUEUE_TYPES, _PLACEHOLDER),
+    "slurm": _Provider(
+        "  type: slurm\n  # walltime: 4h             # a node takes no new work as its end nears\n",
+        _QUEUE_TYPES,
+        _PLACEHOLDER,
+    ),
+    "sge": _Provider(
+        "  type: sge\n  parallel_environment: smp  # CHANGE: the one that gives several slots on one host\n",
+        _QUEUE_TYPES,
+        _PLACEHOLDER,
+    ),
 }
 
 ENGINES = {
@@ -129,7 +137,7 @@ def starter_config(provider: str, engine: str, name: str) -> str:
         raise BadInput(f"--name: {str(error).partition('cluster_name: ')[2]}") from None
     chosen = PROVIDERS[provider]
     return _TEMPLATE.format(
-        name=name if yaml.safe_load(name) == name else json.dumps(name),
+        name=name if name[0].isalpha() and yaml.safe_load(name) == name else json.dumps(name),
         provider=chosen.section,
         engine=_engine_part(engine, chosen.loop_host),
         types=chosen.types,

@@ -72,8 +72,10 @@ def _redraw(states: Iterator[Any], everything: bool) -> None:
 
 
 def events(
-    subject: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this node, type or request.")] = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=_MOST_EVENTS, metavar="N", help="The newest so many.")] = 50,
+    subject: Annotated[str | None, typer.Argument(metavar="NAME", help="Only this node, type or request.")] = None,
+    limit: Annotated[
+        int, typer.Option("--limit", "-n", min=1, max=_MOST_EVENTS, metavar="N", help="The newest so many.")
+    ] = 50,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Print new ones until Ctrl-C.")] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -25,7 +25,9 @@ LOCAL = {"provider": "local", "interval": 0.1, "available_instance_types": types
 
 
 def test_help_loads_no_heavy_library():
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "autoscaler", "--help"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "autoscaler", "--help"], capture_output=True, text=True
+    )
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"boto3", "fastapi", "numpy", "pydantic", "rich.console", "yaml"}
@@ -42,9 +44,10 @@ def test_the_shell_completes_commands():
 
 
 def test_the_manual_has_every_command_and_option_and_no_other():
+    tables = re.findall(r"(?m)^\| command .*(?:\n\|.*)+", (ROOT / "docs/commands.md").read_text())
     documented = {
         name: set(re.findall(r"--[a-z-]+", rest))
-        for name, rest in re.findall(r"(?m)^\| `([a-z-]+)([^`]*)`", (ROOT / "docs/commands.md").read_text())
+        for name, rest in re.findall(r"(?m)^\| `([a-z-]+)([^`]*)`", "\n".join(tables))
     }
     assert documented == {
         name: {parameter.opts[0] for parameter in command.params if parameter.opts[0].startswith("--")}
