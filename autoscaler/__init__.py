@@ -1,5 +1,8 @@
 """A price-aware autoscaler for clusters of mixed instance types. Importing this loads nothing heavy."""
 
+from importlib import import_module
+from typing import Any
+
 from autoscaler.client.capacity import Capacity, get_capacity
 from autoscaler.client.connection import LoopNotRunning
 from autoscaler.client.request import InfeasibleRequest, ResourceRequest, request_resources
@@ -15,3 +18,10 @@ __all__ = [
     "get_capacity",
     "request_resources",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Only on demand, as it loads Dask and the whole loop.
+    if name == "HeterogeneousCluster":
+        return import_module("autoscaler.dask").HeterogeneousCluster
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

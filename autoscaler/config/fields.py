@@ -20,7 +20,10 @@ from autoscaler.model.values import (
 )
 
 SectionT = TypeVar("SectionT", bound=BaseModel)
-WrittenAmounts = dict[str, float | str] | None
+# These shape the JSON Schema alone. The parsers decide what is accepted.
+_TextWithDigit = Annotated[str, Field(pattern=r"\d")]
+WrittenNumber = Annotated[float, Field(ge=0)] | _TextWithDigit
+WrittenAmounts = dict[str, WrittenNumber] | None
 WrittenLabels = dict[str, str | float | bool] | None
 
 
@@ -33,11 +36,11 @@ def as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-Count = Annotated[int, read_by(parse_count, int | str)]
-Priority = Annotated[int, read_by(parse_priority, int | str)]
-Price = Annotated[float, read_by(parse_price, float | str)]
-Duration = Annotated[float, read_by(parse_duration, float | str)]
-PositiveDuration = Annotated[float, read_by(parse_positive_duration, float | str)]
+Count = Annotated[int, read_by(parse_count, Annotated[int, Field(ge=0)] | _TextWithDigit)]
+Priority = Annotated[int, read_by(parse_priority, int | _TextWithDigit)]
+Price = Annotated[float, read_by(parse_price, WrittenNumber)]
+Duration = Annotated[float, read_by(parse_duration, WrittenNumber)]
+PositiveDuration = Annotated[float, read_by(parse_positive_duration, WrittenNumber)]
 Name = Annotated[str, read_by(parse_name, str)]
 Amounts = Annotated[Resources, read_by(Resources.parse, WrittenAmounts)]
 Labels = Annotated[dict[str, str], read_by(parse_labels, WrittenLabels)]

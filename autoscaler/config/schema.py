@@ -16,6 +16,7 @@ from autoscaler.config.fields import (
     Section,
     Texts,
     WrittenAmounts,
+    WrittenNumber,
     read_by,
 )
 from autoscaler.model import limits
@@ -47,7 +48,7 @@ def _parse_speed(written: object) -> float:
     return float(parse_number(written, "a number", limits.MAX_COUNT))
 
 
-IdleTimeout = Annotated[float | Literal["auto"], read_by(_parse_idle_timeout, float | str)]
+IdleTimeout = Annotated[float | Literal["auto"], read_by(_parse_idle_timeout, WrittenNumber | Literal["auto"])]
 
 
 class TypeEntry(Section):
@@ -143,7 +144,7 @@ class ConfigFile(Section):
     """Once the engine has been silent for this long, every node is terminated, busy or not."""
     spot_wait: Duration = 0.0
     """How long to wait for spot stock before buying the next cheapest."""
-    upscaling_speed: Annotated[float, read_by(_parse_speed, float | str)] | None = None
+    upscaling_speed: Annotated[float, read_by(_parse_speed, WrittenNumber)] | None = None
     """The most nodes booting at once, as a multiple of those that are ready, and at least 5. Requests bypass it."""
     headroom: BundleEntries = []
     """Bundles that are kept free, so that the next task does not wait for a boot."""

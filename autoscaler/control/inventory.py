@@ -17,9 +17,9 @@ _REMEMBER_ENDED = 900.0
 
 
 class Inventory:
-    def __init__(self, context: Context, adopt: bool) -> None:
+    def __init__(self, context: Context, adopt: bool, dry_run: bool) -> None:
         self._context = context
-        self._adopt = adopt
+        self._adopt, self._dry_run = adopt or dry_run, dry_run
         self.listed_at = -math.inf  # when the last whole listing was asked for
         self._failing = False
         self._ended_at: dict[str, float] = {}  # a lagging listing may show these once more
@@ -45,7 +45,9 @@ class Inventory:
         # Only an instance that was known before the listing began can be missed in it.
         known = [node for node in context.fleet.nodes.values() if node.state is not State.REQUESTED]
         context.calls.start("list", "", context.provider.list, lambda done: self._listed(done, asked_at, known))
-        context.calls.start("notices", "", context.provider.notices, self._noticed)
+        # A notice is delivered once, so a dry run would take it from the real loop.
+        if not self._dry_run:
+            context.calls.start("notices", "", context.provider.notices, self._noticed)
 
     def _listed(self, done: Outcome[Sequence[Instance]], asked_at: float, known: list[NodeRecord]) -> None:
         context = self._context

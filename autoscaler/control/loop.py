@@ -68,7 +68,7 @@ class Loop:
             provider, engine, calls, timers, journal, fleet, catalogue, Stock(timers), backoff
         )
         self.leases, self.steering = Leases(ledger, clock), Steering(ledger)
-        self.inventory, self.presence = Inventory(context, adopt or dry_run), Presence(context)
+        self.inventory, self.presence = Inventory(context, adopt, dry_run), Presence(context)
         self._requests, self._survey = RequestLog(context, self.leases), Survey(context)
         self._launcher, self._retirer = Launcher(context), Retirer(context)
         self._second_look, self._thrift = SecondLook(context), Thrift(context, self._retirer)

@@ -3,6 +3,7 @@
 import pytest
 
 from autoscaler.control.ports.engine import Drain
+from autoscaler.control.ports.provider import Notice
 from tests.support.fakes import Task
 from tests.support.world import World, shape, types
 
@@ -145,7 +146,9 @@ def test_a_dry_run_says_what_it_would_do_once_and_does_nothing():
     world = idle_since_100(catalogue=types("s", "g1"))
     world.restart(dry_run=True)
     world.submit(GPU=1)
+    world.cloud.pending_notices = notices = [Notice("i-9", "for the real loop")]
     world.run_to(2000)
+    assert world.cloud.pending_notices == notices
     said = [line.split(" at ")[0].split(":")[0] for line in world.log("dry-run")]
     assert said == ["would launch 1 x g1", "would drain i-1"]
     assert (world.cloud.launched, world.engine.drain_calls) == (["s"], [])
