@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from autoscaler.config import ray_dialect
 from autoscaler.config.cluster import Config, PluginChoice, instance_type
 from autoscaler.config.document import Document, parse_document
 from autoscaler.config.fields import validated
@@ -31,13 +32,17 @@ def parse_config(text: str, path: Path, find_plugin: FindPlugin) -> Config:
 
 
 def _checked(document: Document, folder: Path, find_plugin: FindPlugin) -> Config:
+    data, warnings, obstacles = document.data, list[str](), list[str]()
     try:
-        settings = validated(ConfigFile, document.data)
+        if ray_dialect.is_ray_file(data):
+            ray = ray_dialect.translate(document, lambda name: find_plugin("provider", name).Settings.model_fields)
+            document, data, warnings, obstacles = ray.document, ray.data, ray.warnings, ray.obstacles
+        settings = validated(ConfigFile, data)
         types = tuple(instance_type(name, entry, settings) for name, entry in settings.available_instance_types.items())
         provider = _choose("provider", settings.provider, find_plugin)
         engine = _choose("engine", settings.engine, find_plugin)
-        config = with_price_file(Config(settings, types, provider, engine, folder, document=document))
-        return _checked_by_plugins(config, find_plugin)
+        config = Config(settings, types, provider, engine, folder, tuple(warnings), tuple(obstacles), document)
+        return _checked_by_plugins(with_price_file(config), find_plugin)
     except BadInput as error:
         raise BadInput(document.located(str(error), error.at)) from None
 
@@ -64,7 +69,7 @@ def _checked_by_plugins(config: Config, find_plugin: FindPlugin) -> Config:
                 )
         unsized = [
             config.document.located("has no resources, so only min_workers buys it", ("available_instance_types", name))
-            for name in (kind.name for kind in config.types if not kind.resources)
+            for name in (kind.name for kind in config.types if not kind.resources and kind.max_workers != 0)
         ]
         config = replace(config, warnings=(*config.warnings, *unsized))
     for plugin in plugins:

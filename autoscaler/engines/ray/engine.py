@@ -1,0 +1,111 @@
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from autoscaler.control.ports.engine import Drain, Engine, EngineContext, Observation, Report
+from autoscaler.engines.ray.joining import join_script
+from autoscaler.engines.ray.link import Link
+from autoscaler.engines.ray.observation import HEAD, Plain, live_nodes, observation_of
+from autoscaler.engines.ray.settings import Address, Settings, find_head, find_token, parse_address
+from autoscaler.engines.ray.status import status_of
+from autoscaler.model.catalogue import InstanceType
+from autoscaler.model.errors import BadInput
+
+SUPPORTED = ("2.61",)
+# A raylet takes up to a minute to give up on its old head, and then has to start again.
+REJOIN_GRACE = 150.0
+
+
+class RayEngine(Engine):
+    def __init__(self, settings: Settings, context: EngineContext) -> None:
+        self._settings, self._context = settings, context
+        self._provider = context.config.provider.name if context.config.provider else None
+        self._address = find_head(settings, context.config)
+        self._link = Link(self._address, lambda: find_token(settings, context.config))
+        try:
+            self._version = self._supported_version()
+        except BaseException:
+            self._link.close()
+            raise
+        self._head_host = self._host_for_workers()
+        self._types = context.config.types
+        self._session: str | None = None
+        self._nodes: Mapping[str, list[Plain]] = {}
+        self._awaited: dict[str, float] = {}  # the nodes of the last head, each with the end of the wait for it
+
+    def observe(self) -> Observation:
+        state = self._link.call("state")
+        nodes, now = live_nodes(state), self._context.clock.now()
+        if state["session"] != self._session:
+            launched = [name for name, raylets in self._nodes.items() if raylets[0]["instance_id"]]
+            self._awaited = dict.fromkeys((*self._awaited, *launched), now + REJOIN_GRACE)
+        self._awaited = {name: end for name, end in list(self._awaited.items()) if name not in nodes and now < end}
+        self._session, self._nodes = state["session"], nodes
+        if self._address.is_this_machine:
+            heads = (node["ip"] for node in state["nodes"] if HEAD in node["total"])
+            self._head_host = next((f"[{ip}]" if ":" in ip else ip for ip in heads), self._head_host)
+        return replace(observation_of(state, self._types), warnings=self._warnings(state), unheard=bool(self._awaited))
+
+    def drain(self, node_id: str) -> Drain:
+        # The last look may be older than the node's raylet, and Ray accepts any drain of one that it does not know.
+        state = self._link.call("raylets", instance_id=node_id)
+        if node_id in self._awaited or self._session not in (None, state["session"]):
+            return Drain.PENDING
+        for raylet in live_nodes(state).get(node_id, ()):
+            if HEAD in raylet["total"] or not self._link.call("drain", ray_id=raylet["ray_id"], once_idle=False):
+                return Drain.REFUSED
+        return Drain.DONE
+
+    def cordon(self, node_id: str) -> None:
+        """Ray has no way back from this: the raylet ends as soon as it is idle."""
+        for raylet in self._nodes.get(node_id, ()):
+            if HEAD not in raylet["total"]:
+                self._link.call("drain", ray_id=raylet["ray_id"], once_idle=True)
+
+    def join_script(self, kind: InstanceType) -> str:
+        written = self._settings.worker_address
+        head = Address(self._head_host, self._address.port) if written == "auto" else parse_address(written)
+        return join_script(kind, head, self._settings, shares_machine=self._provider in ("local", "sge", "slurm"))
+
+    def secrets(self) -> Mapping[str, str]:
+        token = find_token(self._settings, self._context.config)
+        return {"RAY_AUTH_TOKEN": token} if token else {}
+
+    def forget(self, node_id: str) -> None:
+        self._awaited.pop(node_id, None)
+
+    def report(self, report: Report) -> None:
+        self._types = tuple(offer.type for offer in report.snapshot.types)
+        if not self._context.dry_run:
+            self._link.call("report", **status_of(report, self._context.clock.now()))
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _supported_version(self) -> str:
+        version: str = self._link.call("version")
+        if ".".join(version.split(".")[:2]) not in SUPPORTED and not self._settings.allow_untested_version:
+            raise BadInput(
+                f"Ray {version} is not supported: the calls that an autoscaler needs are internal to Ray, and were "
+                f"tested with Ray {' and '.join(SUPPORTED)}. Install that, or set engine.allow_untested_version"
+            )
+        return version
+
+    def _host_for_workers(self) -> str:
+        """Until the head has said what it calls itself."""
+        if self._address.is_this_machine and self._provider != "local":
+            with suppress(OSError):
+                return socket.gethostbyname(socket.gethostname())
+        return self._address.host
+
+    def _warnings(self, state: Plain) -> tuple[str, ...]:
+        warnings = []
+        if state["has_monitor"]:
+            warnings.append("the Ray head runs its own autoscaler, which may undo this one; start it with --no-monitor")
+        if state["version"] not in (None, self._version):
+            warnings.append(f"the head runs Ray {state['version']}, and this machine has {self._version}")
+        is_loopback = self._head_host.startswith("127.") and self._settings.worker_address == "auto"
+        if is_loopback and self._provider == "aws":
+            warnings.append(f"workers cannot reach the head at {self._head_host}; set engine.worker_address")
+        return tuple(warnings)

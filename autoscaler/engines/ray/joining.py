@@ -1,0 +1,77 @@
+"""The script that makes a node a Ray worker."""
+
+import json
+import shlex
+
+from autoscaler.engines.ray.settings import Address, Settings
+from autoscaler.model.amounts import CPU, GPU
+from autoscaler.model.catalogue import InstanceType
+
+# Ray's default is 30% of the machine's memory for each node on it.
+_SHARED_MACHINE_OPTIONS = ("--object-store-memory=200000000", "--dashboard-agent-listen-port=0")
+
+# For start commands that leave Ray in the background. It runs where Ray does, which may be in a container.
+_WATCH_RAYLET = """\
+is_ours() { grep -qszxF "RAY_CLOUD_INSTANCE_ID=$RAY_CLOUD_INSTANCE_ID" "$1/environ"; }
+for name in $(grep -lsx raylet /proc/[0-9]*/comm); do
+  while is_ours "${name%/comm}"; do sleep 2; done
+done
+echo 'no raylet of this node is running' >&2; exit 1"""
+
+# A raylet dies with its head, or soon after. Only then is it started again: any other death ends the node.
+_SUPERVISE = """\
+head_is_up() {
+  $(command -v timeout >/dev/null && echo timeout 5) bash -c ': </dev/tcp/$0/$1' "$head_host" "$head_port" 2>/dev/null
+}
+while :; do
+  run_worker &
+  worker=$! lost_at=
+  while kill -0 "$worker" 2>/dev/null; do
+    head_is_up || lost_at=$SECONDS
+    sleep 1
+  done
+  status=0
+  wait "$worker" || status=$?
+  head_is_up || lost_at=$SECONDS
+  [ -n "$lost_at" ] && [ $((SECONDS - lost_at)) -lt 180 ] || exit "$status"
+  echo "the Ray head was lost; waiting up to ${rejoin_timeout}s to join again" >&2
+  until head_is_up; do
+    [ $((SECONDS - lost_at)) -lt "$rejoin_timeout" ] || exit 1
+    sleep 2
+  done
+done"""
+
+
+def join_script(kind: InstanceType, head: Address, settings: Settings, *, shares_machine: bool) -> str:
+    host = head.host.strip("[]")
+    exported = {
+        "RAY_HEAD_IP": host,
+        "RAY_HEAD_ADDRESS": str(head),
+        "RAY_NODE_TYPE_NAME": kind.name,
+        "RAY_OVERRIDE_LABELS": json.dumps(dict(kind.node_labels)),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",  # at 0 a worker takes every address for its own machine's
+    }
+    # Ray would otherwise count the machine's own. With two equal keys the later one stands.
+    zeros = shlex.quote(json.dumps({CPU: 0, GPU: 0}).removesuffix("}") + (", " if kind.resources else ""))
+    options = list(_SHARED_MACHINE_OPTIONS if shares_machine else ())
+    options += [f"--node-ip-address={host}"] if host.startswith("127.") else []
+    start = f'start --block --address="$RAY_HEAD_ADDRESS" {shlex.join([*options, *settings.worker_options])}'
+    return "\n".join(
+        [
+            *(f"export {name}={shlex.quote(value)}" for name, value in exported.items()),
+            'export RAY_CLOUD_INSTANCE_ID="$AUTOSCALER_NODE_ID"',
+            f'export RAY_OVERRIDE_RESOURCES={zeros}"${{AUTOSCALER_RESOURCES#?}}"',
+            'if [ -n "${RAY_AUTH_TOKEN:-}" ]; then export RAY_AUTH_MODE=token; else export RAY_AUTH_MODE=disabled; fi',
+            'ulimit -n 65536 2>/dev/null || ulimit -n "$(ulimit -Hn)" 2>/dev/null || true',
+            f"head_host={shlex.quote(host)} head_port={head.port} rejoin_timeout={int(settings.rejoin_timeout)}",
+            "run_worker() {",
+            # Ray's cluster files bring their own way to start: see config/ray_dialect/commands.py.
+            "  if declare -F start_ray_worker >/dev/null; then",
+            f"    start_ray_worker && in_ray_shell {shlex.quote(_WATCH_RAYLET)}",
+            f"  elif command -v ray >/dev/null; then ray {start}",
+            f'  else "$AUTOSCALER_PYTHON" -m ray.scripts.scripts {start}',
+            "  fi",
+            "}",
+            _SUPERVISE,
+        ]
+    )

@@ -1,0 +1,95 @@
+"""The engine's keys, and where the head and its token are found without them."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+from autoscaler.config.cluster import Config
+from autoscaler.config.fields import Duration, Section, Texts, read_by
+from autoscaler.model.errors import BadInput, shown
+
+_DEFAULT_PORT = 6379
+_ADDRESS = re.compile(r"(\w[\w.-]{0,252}|\[[0-9A-Fa-f:.]{2,45}\])(?::([0-9]{1,5}))?", re.ASCII)
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @property
+    def is_this_machine(self) -> bool:
+        """By a name that means another machine to each one that reads it."""
+        return self.host.lower() in ("localhost", "127.0.0.1", "[::1]", "0.0.0.0")
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+
+def parse_address(written: object) -> Address:
+    found = _ADDRESS.fullmatch(written.strip()) if isinstance(written, str) else None
+    if not found or not 0 < (port := int(found[2] or _DEFAULT_PORT)) < 2**16:
+        hint = ", as for `ray start --address`, not a URL" if "://" in str(written) else ""
+        raise BadInput(f"expected the head's host and port, such as 10.0.0.5:6379{hint}; got {shown(written)}")
+    return Address(found[1], port)
+
+
+def _checked_address(written: object) -> str:
+    return "auto" if written == "auto" else str(parse_address(written))
+
+
+class Settings(Section):
+    address: Annotated[str, read_by(_checked_address, str)] = "auto"
+    """The head's host and port. With auto: RAY_ADDRESS, or else the head that runs on this machine."""
+    worker_address: Annotated[str, read_by(_checked_address, str)] = "auto"
+    """Where workers reach the head, if that differs."""
+    auth_mode: Literal["token", "disabled"] | None = None
+    """Left out: RAY_AUTH_MODE, or else token if there is one."""
+    token_file: str | None = None
+    """Holds Ray's auth token. Left out: RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token."""
+    worker_options: Texts = ()
+    """More arguments for each worker's `ray start`, such as --object-store-memory=1000000000."""
+    rejoin_timeout: Duration = 900.0
+    """How long a worker that has lost its head waits for a new one, before it ends."""
+    allow_untested_version: bool = False
+    """Run with a version of Ray that this release was not tested with."""
+
+
+def find_head(settings: Settings, config: Config) -> Address:
+    if settings.address != "auto":
+        return parse_address(settings.address)
+    for candidate in (os.environ.get("RAY_ADDRESS", "").strip(), _current_cluster()):
+        if candidate not in ("auto", "local") and _ADDRESS.fullmatch(candidate):
+            return parse_address(candidate)
+    message = (
+        "no Ray head is named, and none runs on this machine. Add `engine: {type: ray, address: HEAD_IP:6379}`, "
+        "set RAY_ADDRESS=HEAD_IP:6379, or start one here with `ray start --head --no-monitor`"
+    )
+    raise BadInput(config.document.located(message, ("engine", "address")))
+
+
+def _current_cluster() -> str:
+    """What `ray start` leaves behind for `ray.init(address="auto")`."""
+    temporary = os.environ.get("RAY_TMPDIR") or (sys.platform == "linux" and os.environ.get("TMPDIR")) or "/tmp"
+    try:
+        return Path(temporary, "ray", "ray_current_cluster").read_text().strip()
+    except OSError:
+        return ""
+
+
+def find_token(settings: Settings, config: Config) -> str | None:
+    """Read anew each time, as the head may be started, and its token made, after the loop."""
+    if (settings.auth_mode or os.environ.get("RAY_AUTH_MODE", "")).lower() == "disabled":
+        return None
+    if not settings.token_file and (token := os.environ.get("RAY_AUTH_TOKEN", "").strip()):
+        return token
+    named = config.path(settings.token_file) if settings.token_file else os.environ.get("RAY_AUTH_TOKEN_PATH")
+    path = Path(named or Path.home() / ".ray" / "auth_token")
+    try:
+        return path.read_text(encoding="utf-8-sig").strip() or None
+    except (OSError, UnicodeError) as error:
+        if named or settings.auth_mode:
+            cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+            raise BadInput(f"Ray's auth token cannot be read from {path}: {cause}") from None
+        return None

@@ -1,0 +1,264 @@
+"""The engine against a real Ray: these hold Ray's internal calls to their contract."""
+
+import os
+import shlex
+import subprocess
+import sys
+import uuid
+from contextlib import ExitStack, closing
+
+import psutil
+import pytest
+
+from autoscaler.control.ports.engine import Drain, EngineContext, Report
+from autoscaler.model.amounts import CPU, GPU, UNIT, Resources
+from autoscaler.model.demand import Kind, Shape, Strategy
+from autoscaler.model.errors import AutoscalerError
+from autoscaler.model.labels import Selector
+from autoscaler.model.lifecycle import State
+from autoscaler.planner.snapshot import Cause, Launch, NodeView, Plan, Snapshot, Unplaced
+from autoscaler.providers.node_script import node_script
+from autoscaler.service.plugins import create_engine, read_config
+from tests.engines.contract import EngineContract, member
+from tests.support.processes import wait_for
+from tests.support.ray_cluster import LIGHT_WORKERS, NEEDS_RAY, RAY, end_session, ray_head
+
+pytestmark = NEEDS_RAY
+
+TYPES = {"two": {"resources": {"CPU": 2, "it's": 3}, "labels": {"team": "ml"}}}
+HOLD = """
+import os, time
+@ray.remote(num_cpus=1)
+def hold(path):
+    while not os.path.exists(path):
+        time.sleep(0.1)
+"""
+
+
+def shape(labels=None, **resources):
+    return Shape(Resources.of(resources), Selector.parse(labels))
+
+
+@pytest.fixture(scope="module")
+def head():
+    with ray_head() as head:
+        yield head
+
+
+class Rig:
+    def __init__(self, head, folder, stack):
+        self.head, self._folder, self._stack = head, folder, stack
+        self.config = self.config_with()
+        self.engine = self.engine_for(self.config)
+        self.nodes, self._run = {}, None
+
+    def config_with(self, **engine):
+        engine = {"type": "ray", "worker_options": LIGHT_WORKERS, **engine}
+        return read_config({"provider": "local", "engine": engine, "available_instance_types": TYPES})
+
+    def engine_for(self, config):
+        return self._stack.enter_context(closing(create_engine(EngineContext(config, self._folder))))
+
+    def run(self, code):
+        self._run = self._run or self._stack.enter_context(self.head.driver())
+        return self._run(code)
+
+    def join(self, kind=None, **environment):
+        kind, node_id = kind or self.config.types[0], f"i-{uuid.uuid4().hex[:8]}"
+        script = node_script(kind, self.engine.join_script(kind), owns_machine=False)
+        environment |= {"AUTOSCALER_NODE_ID": node_id, "AUTOSCALER_PYTHON": sys.executable, **self.engine.secrets()}
+        # A home of its own, so that the token can only have come with the secrets.
+        home = self._folder / node_id
+        home.mkdir()
+        with (home / "log").open("w") as log:
+            self.nodes[node_id] = subprocess.Popen(
+                ["bash", "-c", script],
+                env={**os.environ, "HOME": str(home), **environment},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self._stack.callback(self._leave, node_id)
+        wait_for(lambda: member(self, node_id) or self.nodes[node_id].poll() is not None, 150, (home / "log").read_text)
+        assert self.nodes[node_id].poll() is None, (home / "log").read_text()
+        return node_id
+
+    def _leave(self, node_id):
+        end_session(self.nodes[node_id])
+
+    def raylet(self, node_id):
+        raylets = (each for each in psutil.process_iter(["name"]) if each.info["name"] == "raylet")
+        return next(each for each in raylets if os.getsid(each.pid) == self.nodes[node_id].pid)
+
+    def submit(self, count):
+        self.run(f"{HOLD}\ntasks = [hold.remote({str(self._folder / 'finish')!r}) for _ in range({count})]")
+
+    def finish(self):
+        (self._folder / "finish").touch()
+        self.run("ray.get(tasks); del tasks")
+
+    def seen(self, condition):
+        return wait_for(lambda: condition(now := self.engine.observe()) and now, describe=self.engine.observe)
+
+
+@pytest.fixture
+def rig(head, tmp_path):
+    with ExitStack() as stack:
+        yield Rig(head, tmp_path, stack)
+
+
+class TestContract(EngineContract):
+    pass
+
+
+def test_a_wrong_token_is_named_as_the_cause(rig, tmp_path):
+    (tmp_path / "token").write_text("00" * 32)
+    for settings in ({"token_file": str(tmp_path / "token")}, {"auth_mode": "disabled"}):
+        with pytest.raises(AutoscalerError, match="auth token"):
+            rig.engine_for(rig.config_with(**settings)).observe()
+
+
+def test_every_kind_of_demand_is_read_and_reports_reach_ray_status(rig):
+    rig.run("""
+        from ray.autoscaler.sdk import request_resources
+        from ray.util import placement_group, remove_placement_group
+        request_resources(num_cpus=3, bundles=[{"GPU": 1}])
+        task = ray.remote(lambda: None)
+        tasks = [task.options(num_gpus=0.25, label_selector={"team": "!in(a,b)"}).remote() for _ in range(2)]
+        tasks.append(task.options(num_cpus=5, label_selector={"ray.io/node-group": "two"}).remote())
+        tasks.append(task.options(resources={"node:__internal_head__": 0.001}).remote())
+        tasks.append(task.options(label_selector={"team": "x"}, fallback_strategy=[{"label_selector": {"team": "ml"}}])
+            .remote())
+        strategies = "PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"
+        selectors = [{"team": "ml"}, {}]
+        groups = [placement_group([{"CPU": 7}] * 2, each, bundle_label_selector=selectors) for each in strategies]
+        groups += [placement_group([{"CPU": 9}]) for _ in range(2)]
+        tasks.append(task.options(scheduling_strategy=ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(
+            groups[0])).remote())
+    """)
+    expected = {
+        shape({"team": "!in(a,b)"}, CPU=1, GPU=0.25): 2,
+        shape({"instance-type": "two"}, CPU=5): 1,
+        shape(CPU=1, **{"node:__internal_head__": 0.001}): 1,
+        shape({"team": "ml"}, CPU=1): 1,
+        shape(CPU=9): 2,
+    }
+    seen = rig.seen(lambda now: {each.shape: each.count for each in now.demand} == expected and len(now.gangs) == 4)
+    assert {gang.strategy for gang in seen.gangs} == set(Strategy)
+    assert {gang.bundles for gang in seen.gangs} == {((shape({"team": "ml"}, CPU=7), 1), (shape(CPU=7), 1))}
+    assert dict(seen.requests[0].bundles) == {shape(CPU=1): 3, shape(GPU=1): 1}
+    assert member(rig, "ray-head").free["node:__internal_head__"] == UNIT
+    assert seen.warnings == ()
+
+    booting = NodeView("i-booting", "two", State.BOOTING, Resources(), Resources(), {})
+    hopeless = Unplaced(Kind.DEMAND, "tasks and actors", shape({"a": "b"}, GPU=64), 1, Cause.IMPOSSIBLE, "too large")
+    plan = Plan(launch=(Launch("large", 3, (), ""),), unplaced=(hopeless,))
+    rig.engine.report(Report(Snapshot((), (booting,)), plan, {"rare": "out of stock"}))
+    status = rig.head.status()
+    for text in ("large, 3 launching", "two, booting", "rare: LaunchFailed", "out of stock", "infeasible 1 x {GPU 64}"):
+        assert text in status
+
+    rig.run("""
+        [ray.cancel(each) for each in tasks], [remove_placement_group(each) for each in groups]
+        ray.autoscaler.v2.utils.cached_is_autoscaler_v2 = None  # as in a driver that starts after the first report
+        request_resources(bundles=[{"CPU": 2}], bundle_label_selectors=[{"team": "ml"}])
+    """)
+    assert rig.engine.observe().requests[0].bundles == ((shape({"team": "ml"}, CPU=2), 1),)
+    rig.run("request_resources()")
+    rig.seen(lambda now: not (now.demand or now.gangs or now.requests))
+
+
+def test_a_node_stays_for_an_object_a_group_and_an_actor_and_a_cordon_ends_it_once_idle(rig):
+    node_id = rig.join()
+    joined = member(rig, node_id)
+    assert (joined.total[CPU], joined.total["it's"], GPU in joined.total) == (2 * UNIT, 3 * UNIT, False)
+    assert joined.labels.items() >= {"team": "ml", "instance-type": "two"}.items()
+
+    rig.run("kept = ray.remote(lambda: bytes(2**20)).remote(); ray.wait([kept], fetch_local=False)")
+    wait_for(lambda: member(rig, node_id).free.get(CPU) == 2 * UNIT)
+    assert rig.engine.drain(node_id) is Drain.REFUSED
+
+    rig.run("group = ray.util.placement_group([{'CPU': 1}]); group.wait(60); del kept")
+    held = wait_for(lambda: (now := member(rig, node_id)).free.get(CPU) == UNIT and now)
+    assert set(held.total) == {CPU, "it's", "memory", "object_store_memory"}
+    assert rig.engine.drain(node_id) is Drain.REFUSED
+
+    rig.run("""
+        class Replica:
+            def ping(self): return "pong"
+        capped = ray.remote(Replica).options(
+            num_cpus=0, resources={"node:__internal_implicit_resource_app": 1}, label_selector={"team": "ml"})
+        first = capped.remote()
+        ray.get(first.ping.remote())
+        ray.util.remove_placement_group(group)
+        second = capped.remote()
+    """)
+    (gang,) = rig.seen(lambda now: now.gangs).gangs
+    assert (gang.strategy, gang.placed_on) == (Strategy.STRICT_SPREAD, {node_id})
+    assert rig.engine.drain(node_id) is Drain.REFUSED
+
+    rig.engine.cordon(node_id)
+    wait_for(lambda: not member(rig, node_id).free)
+    assert rig.run("answer = ray.get(first.ping.remote()); ray.kill(second); ray.kill(first)") == "pong"
+    wait_for(lambda: member(rig, node_id) is None)
+
+
+STAND_IN_DOCKER = """#!/bin/bash
+# Records its calls, and runs what is meant for the container here, with only the variables that it is passed.
+echo "$*" >> "$HOME/docker-calls"
+[ "$1" = exec ] || exit 0
+shift
+passed=()
+while [ "$1" = -e ]; do passed+=("$2=${!2}"); shift 2; done
+shift
+exec env -i HOME="$HOME" IN_CONTAINER=yes "${passed[@]}" "$@"
+"""
+
+
+def test_a_cluster_files_commands_start_a_node_in_its_container_and_it_ends_with_its_raylet(rig, tmp_path):
+    (tmp_path / "docker").write_text(STAND_IN_DOCKER)
+    (tmp_path / "docker").chmod(0o755)
+    path = shlex.quote(f"export PATH={os.path.dirname(RAY)}:$PATH RAY_raylet_start_wait_time_s=120")
+    start = f"ray start --address=$RAY_HEAD_IP:{rig.head.port} --node-ip-address=$RAY_HEAD_IP --num-cpus=64"
+    file = {
+        "docker": {"image": "common", "container_name": "box", "run_options": ["--ulimit nofile=1024"]},
+        "initialization_commands": ['echo "first ${IN_CONTAINER:-no}" >> ~/order'],
+        "setup_commands": [f"echo {path} >> ~/.bashrc", 'echo "setup $IN_CONTAINER" >> ~/order  # a comment'],
+        "worker_start_ray_commands": [f"{start} --dashboard-agent-listen-port=0 {shlex.join(LIGHT_WORKERS)}"],
+        "available_node_types": {
+            "gpu": {"resources": {"CPU": 1, "GPU": 2}, "labels": {"a": "b"}, "docker": {"worker_image": "own"}}
+        },
+    }
+    node_id = rig.join(read_config(file).types[0], PATH=f"{tmp_path}:{os.environ['PATH']}")
+
+    joined = member(rig, node_id)
+    assert (joined.total[CPU], joined.total[GPU], joined.labels["a"]) == (UNIT, 2 * UNIT, "b")
+    assert (tmp_path / node_id / "order").read_text() == "first no\nsetup yes\n"
+    calls = tmp_path / node_id / "docker-calls"
+    assert "pull own\n" in calls.read_text()
+    assert "--ulimit nofile=1024 --net=host own bash\n" in calls.read_text()
+    wait_for(lambda: "is_ours" in calls.read_text())
+    assert rig.nodes[node_id].poll() is None
+
+    rig.raylet(node_id).kill()
+    assert rig.nodes[node_id].wait(90) == 1
+
+
+def test_a_node_joins_a_restarted_head_and_nothing_is_let_go_meanwhile(rig):
+    node_id = rig.join()
+    raylet = rig.raylet(node_id)
+    raylet.suspend()
+    rig.head.stop()
+    with pytest.raises(AutoscalerError, match="cannot be reached"):
+        rig.engine.observe()
+
+    rig.head.start()
+    seen = rig.engine.observe()
+    assert seen.unheard
+    assert [each.id for each in seen.members] == ["ray-head"]
+    assert rig.engine.drain(node_id) is Drain.PENDING
+
+    raylet.resume()
+    wait_for(lambda: member(rig, node_id), 150)
+    assert rig.nodes[node_id].poll() is None
