@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
 
 from autoscaler.client.connection import connect
 from autoscaler.model.amounts import Resources
 from autoscaler.model.demand import Shape
 from autoscaler.model.labels import Selector
+
+T = TypeVar("T", "Nodes", "Offer")
 
 
 def get_capacity() -> "Capacity":
@@ -15,44 +18,113 @@ def get_capacity() -> "Capacity":
     return Capacity(connect().call("GET", "/v1/capacity"))
 
 
+@dataclass(frozen=True)
+class Nodes:
+    """`count` nodes that are alike. `type` is empty for those that the loop did not launch."""
+
+    type: str
+    state: str
+    total: dict[str, float]
+    free: dict[str, float]
+    labels: dict[str, str]
+    count: int
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A type that the config's limits allow. `more` could be bought now; None is no limit."""
+
+    name: str
+    resources: dict[str, float]
+    labels: dict[str, str]
+    price: float
+    dedicated: bool
+    more: int | None
+
+
 class Capacity:
-    """Made by `get_capacity`."""
+    """Made by `get_capacity`. `more_nodes` and `more_hourly_cost` are what the cluster's limits leave, or None."""
 
     def __init__(self, described: Mapping[str, Any]) -> None:
-        self._described = described
+        self.nodes = tuple(_read(Nodes, entry) for entry in described["nodes"])
+        self.types = tuple(_read(Offer, entry) for entry in described["types"] if entry["allowed"])
+        self.more_nodes: int | None = described["more_nodes"]
+        self.more_hourly_cost: float | None = described["more_hourly_cost"]
 
     @property
     def total(self) -> dict[str, float]:
         """Of the nodes that are ready, the head among them."""
-        return self._summed("total")
+        return self._summed("total", ready=True)
 
     @property
     def free(self) -> dict[str, float]:
-        return self._summed("free")
+        return self._summed("free", ready=True)
+
+    @property
+    def booting(self) -> dict[str, float]:
+        """Of the nodes that are bought and not ready yet."""
+        return self._summed("total", ready=False)
 
     @property
     def obtainable(self) -> dict[str, float]:
-        """The most of each resource, taken alone, that could be added within the limits; infinite without one."""
-        names = {name for kind in self._described["types"] for name in kind["resources"]}
+        """For each resource alone, how much more the limits let us buy; infinite without a limit.
+
+        That much can be had. Under a cost limit, a cleverer mix of types may reach a little more.
+        """
+        names = {name for offer in self.types for name in offer.resources}
         return {name: self._most(name) for name in sorted(names)}
 
     def can_fit(self, bundle: Mapping[str, float | str], labels: Mapping[str, str] | None = None) -> bool:
         """Whether one node, present or to be bought, could ever hold the bundle."""
         shape = Shape(Resources.parse(bundle), Selector.parse(labels))
-        sizes = [(node["total"], node["labels"]) for node in self._described["nodes"]]
-        sizes += [(kind["resources"], kind["labels"]) for kind in self._described["types"] if kind["allowed"]]
+        sizes = [(nodes.total, nodes.labels) for nodes in self.nodes]
+        sizes += [(offer.resources, offer.labels) for offer in self.types]
         return any(shape.fits(Resources.of(resources), has) for resources, has in sizes)
 
-    def _summed(self, key: str) -> dict[str, float]:
-        ready = (node for node in self._described["nodes"] if node["state"] == "ready")
-        return Resources.total(Resources.of(node[key]).times(node["count"]) for node in ready).plain()
+    def __repr__(self) -> str:
+        return f"<Capacity total={self.total} free={self.free} obtainable={self.obtainable}>"
+
+    def _summed(self, key: str, ready: bool) -> dict[str, float]:
+        chosen = (nodes for nodes in self.nodes if (nodes.state == "ready") == ready)
+        return Resources.total(Resources.of(getattr(nodes, key)).times(nodes.count) for nodes in chosen).plain()
 
     def _most(self, name: str) -> float:
-        nodes_left = self._described["more_nodes"]
-        offering = [kind for kind in self._described["types"] if name in kind["resources"]]
-        most = 0.0
-        for kind in sorted(offering, key=lambda kind: -kind["resources"][name]):
-            count = min((bound for bound in (kind["more"], nodes_left) if bound is not None), default=math.inf)
-            most += count * kind["resources"][name]
-            nodes_left = None if nodes_left is None else nodes_left - count
-        return most
+        offers = [offer for offer in self.types if name in offer.resources]
+        largest_first = sorted(offers, key=lambda offer: (-offer.resources[name], offer.price))
+        best_value_first = sorted(offers, key=lambda offer: offer.price / offer.resources[name])
+        return max(self._bought(name, largest_first), self._bought(name, best_value_first))
+
+    def _bought(self, name: str, offers: list[Offer]) -> float:
+        budget, amount = Budget(self), 0.0
+        for offer in offers:
+            if (count := budget.allows(offer)) == math.inf:
+                return math.inf
+            budget.spend(offer, int(count))
+            amount += count * offer.resources[name]
+        return amount
+
+
+class Budget:
+    """What is left of a capacity's limits while purchases are tried out."""
+
+    def __init__(self, capacity: Capacity) -> None:
+        self._nodes, self._dollars = _or_endless(capacity.more_nodes), _or_endless(capacity.more_hourly_cost)
+        self._spent: dict[str, int] = {}
+
+    def allows(self, offer: Offer) -> float:
+        affordable = self._dollars / offer.price + 1e-9 if offer.price else math.inf
+        most = min(_or_endless(offer.more) - self._spent.get(offer.name, 0), self._nodes, affordable)
+        return most if most == math.inf else max(0, int(most))
+
+    def spend(self, offer: Offer, count: int) -> None:
+        self._spent[offer.name] = self._spent.get(offer.name, 0) + count
+        self._nodes -= count
+        self._dollars -= count * offer.price
+
+
+def _or_endless(limit: float | None) -> float:
+    return math.inf if limit is None else limit
+
+
+def _read(kind: type[T], entry: Mapping[str, Any]) -> T:
+    return kind(**{field.name: entry[field.name] for field in fields(kind)})

@@ -53,7 +53,9 @@ def test_rays_defaults_apply(load):
 
 def test_native_keys_stand_beside_rays(load):
     extra = "    price: $0.10\n    idle_timeout_s: 20\n"
-    config = load(TYPES, extra, "max_hourly_cost: 3\nidle_timeout_minutes: 0.5\nengine: {address: head}\ninterval: 1\n")
+    config = load(
+        TYPES + extra, "max_hourly_cost: 3\nidle_timeout_minutes: 0.5\nengine: {address: head}\ninterval: 1\n"
+    )
     head, cpu = config.types
     assert (cpu.price, cpu.idle_timeout, head.idle_timeout) == (0.1, 20, 30)
     assert (config.settings.max_hourly_cost, config.settings.interval) == (3, 1)
@@ -165,8 +167,7 @@ def run_setup(kind, home):
 
 def test_commands_run_in_rays_order_and_each_sees_the_last_ones_bashrc(load, tmp_path):
     config = load(
-        TYPES,
-        "    worker_setup_commands: [echo own >> ~/out, exit 3, echo never >> ~/out]\n",
+        TYPES + "    worker_setup_commands: [echo own >> ~/out, exit 3, echo never >> ~/out]\n",
         """\
         initialization_commands:
           - printf '%s\\n' '[[ $- = *i* ]] || return' "export WORD=\\"it's\\"" > ~/.bashrc
@@ -227,6 +228,11 @@ def test_the_aws_section_is_translated(load):
     assert ignored(config) == ["provider.security_group.IpPermissions", "provider.cache_stopped_nodes"]
     assert "provider.aws_credentials" in config.obstacles[0]
     assert "hunter2" not in repr((config.warnings, config.obstacles, config.settings))
+
+
+def test_launch_counts_that_ray_overwrites_are_ignored(load):
+    config = load(AWS, TYPES.replace("m5.xlarge,", "m5.xlarge, MinCount: 1,"))
+    assert ignored(config) == ["available_node_types.cpu.node_config.MinCount"]
 
 
 def test_a_file_with_no_types_gets_rays_default_worker(load):

@@ -129,3 +129,17 @@ def ray_head(*options):
                 yield head
             finally:
                 head.stop()
+
+
+def cluster_file(types, **settings):
+    """In Ray's dialect. It names no address, so the loop finds the head on this machine."""
+    return {
+        "max_workers": 5,
+        "idle_timeout_minutes": 0.1,
+        "interval": 0.5,
+        "provider": {"type": "local"},
+        "engine": {"worker_options": LIGHT_WORKERS},
+        "head_node_type": "head",
+        "available_node_types": {"head": {"resources": {"CPU": 0}}, **types},
+        **settings,
+    }

@@ -40,6 +40,7 @@ def _entry(part: Part, name: str, is_head: bool, commands: WorkerCommands, cloud
         entry["max_workers"] = 0
         if _count(part, "min_workers"):
             part.warn("min_workers", "is ignored: the head's type has no workers unless it has max_workers")
+    entry["node_config"] = _node_config(part.part("node_config"))
     entry |= part.rest(TypeEntry.model_fields, _IGNORED)
     return _with_local_size(entry) if cloud == "local" else entry
 
@@ -49,7 +50,7 @@ def _single_type(top: Part, commands: WorkerCommands, cloud: str) -> dict[str, A
     top.ignore("head_node_type", "the file has no available_node_types")
     workers = top.part("worker_nodes")
     resources = workers.take("resources")
-    node_config = {key: workers.take(key) for key in workers.unread()}
+    node_config = _node_config(workers)
     name = _LEGACY_WORKER if node_config or resources else _DEFAULT_WORKER
     if name == _DEFAULT_WORKER:
         if cloud != "aws":
@@ -71,6 +72,12 @@ def _single_type(top: Part, commands: WorkerCommands, cloud: str) -> dict[str, A
         "setup_commands": commands.for_type(top.holding("worker_nodes", None)),
     }
     return {name: _with_local_size(entry) if cloud == "local" else entry}
+
+
+def _node_config(part: Part) -> dict[str, Any]:
+    for key in ("MinCount", "MaxCount"):
+        part.ignore(key, "each launch has its own count")
+    return {key: part.take(key) for key in part.unread()}
 
 
 def _with_local_size(entry: dict[str, Any]) -> dict[str, Any]:

@@ -141,11 +141,7 @@ def _one_a_node(entry: Plain, nodes: Mapping[str, Sequence[Plain]]) -> Gang | No
     if (name := _implicit_in(entry)) is None:
         return None
     share = entry["resources"][name]
-    full = (
-        member
-        for member, raylets in nodes.items()
-        if all(node["free"].get(name, 1) < share for node in raylets)
-    )
+    full = (member for member, raylets in nodes.items() if all(node["free"].get(name, 1) < share for node in raylets))
     count = math.ceil(entry["count"] / max(1, int(1 / share + 1e-6)))
     bundles = ((_shape(entry), count),)
     return Gang(name.removeprefix(_IMPLICIT), Strategy.STRICT_SPREAD, bundles, placed_on=frozenset(full))

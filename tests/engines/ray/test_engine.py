@@ -259,6 +259,6 @@ def test_a_node_joins_a_restarted_head_and_nothing_is_let_go_meanwhile(rig):
     assert [each.id for each in seen.members] == ["ray-head"]
     assert rig.engine.drain(node_id) is Drain.PENDING
 
-    raylet.resume()
+    raylet.kill()  # as it does by itself, a minute or so later
     wait_for(lambda: member(rig, node_id), 150)
     assert rig.nodes[node_id].poll() is None
