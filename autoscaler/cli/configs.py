@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +11,7 @@ import typer
 from autoscaler.cli.options import AsJson, ConfigPath, Online, StateDir
 from autoscaler.cli.terminal import complain, plural, printable, show
 from autoscaler.client.connection import connect
-from autoscaler.model.errors import BadInput
+from autoscaler.model.errors import BadInput, describe_error, did_you_mean, shown
 
 if TYPE_CHECKING:
     from autoscaler.config.cluster import Config
@@ -51,8 +52,6 @@ def init(
 
 
 def _chosen(role: str, given: str | None, choices: list[str]) -> str:
-    from autoscaler.model.errors import did_you_mean, shown
-
     if given is None:
         is_asked = sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
         given = typer.prompt(f"Which {role} ({', '.join(choices)})", choices[0]) if is_asked else choices[0]
@@ -86,9 +85,6 @@ def validate(
 
 
 def _checked_online(config: "Config") -> "Resolved":
-    from contextlib import closing
-
-    from autoscaler.model.errors import describe_error
     from autoscaler.service.offline import provider_context, resolve_types
     from autoscaler.service.plugins import create_provider
 

@@ -1,7 +1,6 @@
 """`run`, `demo` and `down`."""
 
 import signal
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +10,7 @@ import typer
 from autoscaler.cli.logs import LogFormat, log_to_stderr
 from autoscaler.cli.options import ConfigPath, StateDir
 from autoscaler.cli.terminal import printable
-from autoscaler.model.errors import AutoscalerError, BadInput
+from autoscaler.model.errors import AutoscalerError, BadInput, describe_error
 
 if TYPE_CHECKING:
     from autoscaler.service.runtime import Service
@@ -43,10 +42,10 @@ def run(
                 else:
                     print(printable(line), flush=True)
             service.run()
-    except AutoscalerError as error:
+    except Exception as error:
         if not is_json:
             raise
-        log.error("%s", error)
+        log.error("%s", describe_error(error), exc_info=not isinstance(error, AutoscalerError))
         raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
 
 
@@ -74,7 +73,9 @@ def demo() -> None:
     """Watch it scale a Dask cluster on this machine."""
     if find_spec("distributed") is None:
         raise BadInput("the demo needs Dask: install hetero-autoscaler with its extra [dask]")
-    import_module("autoscaler.dask.demo").main()
+    from autoscaler.dask.demo import main
+
+    main()
 
 
 def down(

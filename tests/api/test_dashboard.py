@@ -88,8 +88,10 @@ def test_it_says_when_the_loop_is_unreachable_and_recovers(page):
     with served(world, port, token="another"):
         expect(page.get_by_role("alert")).to_contain_text("has a new token")
     world.clock.time += 600
+    world.ledger.close()
     with served(world, port):
         expect(page.locator("#alerts")).to_contain_text("no tick has finished")
+        expect(page.locator("#events")).to_contain_text("cannot be read")
         expect(page.get_by_role("alert")).to_be_hidden()
 
 

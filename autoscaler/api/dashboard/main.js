@@ -89,7 +89,9 @@ function turnTo(page) {
 async function refresh() {
   let problem = null;
   try {
-    const [status, events, cost] = await Promise.all(["v1/status", "v1/events?limit=50", "v1/cost"].map(ask));
+    // Events alone come from the disk, and the rest matters most when that fails.
+    const history = ask("v1/events?limit=50").catch(({ message }) => [{ at: Date.now() / 1000, warning: true, message }]);
+    const [status, cost, events] = await Promise.all([ask("v1/status"), ask("v1/cost"), history]);
     latest = { status, events, cost };
     drawHeader(status);
     draw();
