@@ -12,7 +12,9 @@ SIZE = {"resources": {"CPU": 2}}
 def load(tmp_path):
     def load(content, name="prices.csv", types=None):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_config({"price_file": str(tmp_path / name), "available_instance_types": types or {"m5.large": SIZE}})
+        return read_config(
+            {"price_file": str(tmp_path / name), "available_instance_types": types or {"m5.large": SIZE}}
+        )
 
     return load
 
@@ -37,7 +39,9 @@ def test_the_file_prices_only_the_types_that_have_no_price(load):
     "content",
     [
         "instance_type,vcpus,memory_mib,usd_per_hour\nm5.large,2,8192,0.096\n",
-        "Prices of July\r\n\r\nInstance Type;vCPUs;Memory (GiB);Price\r\nm5.large;2;8;0,096\r\n;;;\r\n".encode("utf-16"),
+        "Prices of July\r\n\r\nInstance Type;vCPUs;Memory (GiB);Price\r\nm5.large;2;8;0,096\r\n;;;\r\n".encode(
+            "utf-16"
+        ),
         "\ufeffAPI Name\tMemory\tvCPUs\tOn Demand\nm5.large\t8 GiB\t2 vCPUs\t$0.096\n",
     ],
 )

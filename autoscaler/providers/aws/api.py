@@ -50,7 +50,7 @@ class Api:
             raise BadInput("provider.region is needed, since the AWS environment and profile name none")
         if self._endpoint:
             # Credentials can cause calls of their own: to STS for a role, and to the metadata service.
-            core.register_first("before-send", self._refuse_other_hosts)
+            self._session.events.register_first("before-send", self._refuse_other_hosts)
             core.get_component("credential_provider").remove("iam-role")
 
     def call(

@@ -74,7 +74,10 @@ def test_sizes_are_looked_up_and_declared_ones_override_key_by_key(account):
             "g5.xlarge": {"resources": {"memory": "16GiB", "GPU": 0, "licence": 1}},
             "g6f.large": {"resources": {"memory": "1GiB"}},
             "inf2.24xlarge": {"resources": {"memory": "1GiB"}},
-            "c5.xlarge": {"resources": {"memory": 0}, "node_config": {"CpuOptions": {"CoreCount": 2, "ThreadsPerCore": 1}}},
+            "c5.xlarge": {
+                "resources": {"memory": 0},
+                "node_config": {"CpuOptions": {"CoreCount": 2, "ThreadsPerCore": 1}},
+            },
         }
     )
     assert {name: kind.resources.plain() for name, kind in types.items()} == {
@@ -104,7 +107,10 @@ def test_a_misspelt_type_is_refused_and_a_retired_one_is_warned_of(account):
     with pytest.raises(BadInput, match=r"no type m5.xlage in us-east-1 \(did you mean m5.xlarge\?\)") as caught:
         account.start({"m5.xlage": {"resources": {"CPU": 4}}})
     assert caught.value.at == ("available_instance_types", "m5.xlage")
-    assert list(account.start({"p2.xlarge": {"resources": {"CPU": 4}}, "head": {"max_workers": 0}})) == ["p2.xlarge", "head"]
+    assert list(account.start({"p2.xlarge": {"resources": {"CPU": 4}}, "head": {"max_workers": 0}})) == [
+        "p2.xlarge",
+        "head",
+    ]
     assert "EC2 has no type p2.xlarge" in account.warnings
 
 

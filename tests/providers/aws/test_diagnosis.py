@@ -1,6 +1,7 @@
 import pytest
 
 from autoscaler.model.errors import AutoscalerError, BadInput
+from tests.support.ec2 import moto_server
 from tests.support.ec2_account import aws_config
 
 
@@ -61,13 +62,14 @@ def test_an_unknown_profile_or_no_region_is_bad_input(account, monkeypatch):
         account.start(provider={"region": None})
 
 
-def test_with_an_endpoint_not_even_a_role_is_assumed_at_aws(account, tmp_path, monkeypatch):
-    """moto stands in for AWS here, and would grant the role."""
+def test_with_an_endpoint_not_even_a_role_is_assumed_elsewhere(account, tmp_path, monkeypatch):
     (tmp_path / "config").write_text(
         "[profile keys]\naws_access_key_id=a\naws_secret_access_key=b\n"
         "[profile role]\nsource_profile=keys\nrole_arn=arn:aws:iam::123456789012:role/r\n"
     )
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
-    assert account.start(provider={"profile": "role"})
-    with pytest.raises(AutoscalerError, match="credentials must not need AWS itself"):
-        account.start(provider={"profile": "role", "endpoint_url": "https://ec2.us-east-1.amazonaws.com"})
+    with moto_server() as emulator, moto_server() as elsewhere:
+        monkeypatch.setenv("AWS_ENDPOINT_URL_STS", elsewhere)
+        with pytest.raises(AutoscalerError, match="credentials must not need AWS itself"):
+            account.start(provider={"profile": "role", "endpoint_url": emulator})
+        assert account.start(provider={"profile": "role", "endpoint_url": elsewhere})

@@ -12,8 +12,6 @@ import boto3
 import pytest
 
 from autoscaler.control.ports.clock import SystemClock
-from autoscaler.model.amounts import Resources
-from autoscaler.model.demand import Shape
 from tests.support.ec2 import REGION, Ec2, moto_server
 from tests.support.ec2_account import ONE_TYPE, user_data_of, written_config
 from tests.support.processes import autoscaler, running_loop
@@ -62,7 +60,7 @@ def test_a_killed_loop_buys_nothing_twice_and_its_fleet_is_guarded_adopted_and_e
 def test_an_instances_user_data_joins_dask_and_runs_a_task(server, tmp_path):
     distributed = pytest.importorskip("distributed")
     types = {"m5.large": {"resources": {"CPU": 1, "licence": 1}, "setup_commands": ["export SET_UP=yes"]}}
-    cluster = distributed.LocalCluster(n_workers=0, host="127.0.0.1", protocol="tcp", dashboard_address=None)
+    cluster = distributed.LocalCluster(n_workers=0, host="127.0.0.1", protocol="tcp", dashboard_address="127.0.0.1:0")
     engine = {"type": "dask", "address": cluster.scheduler_address}
     config = written_config(types, {"endpoint_url": server.url}, engine=engine, interval=0.2, idle_timeout=1)
     with cluster, distributed.Client(cluster) as client, running_loop(tmp_path, config) as loop:

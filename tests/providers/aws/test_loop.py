@@ -19,6 +19,9 @@ class Killed(BaseException):
 
 
 class NobodyJoins(Engine):
+    def schedule(self):
+        pass
+
     def observe(self):
         return Observation()
 

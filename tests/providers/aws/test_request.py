@@ -47,10 +47,16 @@ def test_a_types_parameters_merge_over_the_providers(account):
         "TagSpecifications": [{"ResourceType": "instance", "Tags": own_tags}],
     }
     request = account.request({"node_config": node_config}, provider)
-    assert (request["KeyName"], request["EbsOptimized"], request["IamInstanceProfile"]) == ("own", True, {"Name": "nodes"})
+    assert (request["KeyName"], request["EbsOptimized"], request["IamInstanceProfile"]) == (
+        "own",
+        True,
+        {"Name": "nodes"},
+    )
     assert request["MetadataOptions"] == {"HttpTokens": "required", "HttpPutResponseHopLimit": 1}
     assert request["BlockDeviceMappings"][0]["Ebs"] == {"VolumeSize": 100}
-    assert tags_in(request).items() >= {"Name": "mine", "team": "infra", "cost": "7", "autoscaler:cluster": "ours"}.items()
+    assert (
+        tags_in(request).items() >= {"Name": "mine", "team": "infra", "cost": "7", "autoscaler:cluster": "ours"}.items()
+    )
 
 
 def test_rays_spot_options_are_honoured_and_left_off_on_demand(account):
@@ -60,7 +66,9 @@ def test_rays_spot_options_are_honoured_and_left_off_on_demand(account):
         "SpotOptions": {"MaxPrice": "0.1", "SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"},
     }
     assert [each.market for each in account.provider.list()] == [Market.SPOT]
-    assert "InstanceMarketOptions" not in account.request({"market": "both", "spot_price": 9, "node_config": node_config})
+    assert "InstanceMarketOptions" not in account.request(
+        {"market": "both", "spot_price": 9, "node_config": node_config}
+    )
 
 
 def test_subnets_and_named_groups_go_where_ec2_takes_them(account):
@@ -84,8 +92,8 @@ def test_a_launch_template_is_pinned_and_nothing_of_it_is_lost(account, ec2):
         "InstanceMarketOptions": {"MarketType": "spot"},
         "TagSpecifications": [{"ResourceType": "instance", "Tags": [{"Key": "from", "Value": "template"}]}],
     }
-    made = account.client.create_launch_template(LaunchTemplateName="t", LaunchTemplateData=data)["LaunchTemplate"]
-    kind = account.start({"worker": {"node_config": {"LaunchTemplate": {"LaunchTemplateName": "t"}}}})["worker"]
+    made = account.client.create_launch_template(LaunchTemplateName="base", LaunchTemplateData=data)["LaunchTemplate"]
+    kind = account.start({"worker": {"node_config": {"LaunchTemplate": {"LaunchTemplateName": "base"}}}})["worker"]
     (instance,), request = account.launch(), ec2.sent("RunInstances")[0]
     assert (kind.resources.plain()["CPU"], kind.markets) == (2, (Market.SPOT,))
     assert request["LaunchTemplate"] == {"LaunchTemplateId": made["LaunchTemplateId"], "Version": "1"}
@@ -138,7 +146,7 @@ def test_secrets_are_in_a_secure_string_before_the_launch_and_nowhere_else(accou
 def test_nothing_is_launched_if_the_secrets_cannot_be_stored(account, ec2):
     for provider, secret in (({"secret_parameter": "/aws/reserved"}, SECRET), ({}, SECRET * 1000)):
         account.start(provider=provider, secrets={"TOKEN": secret})
-        with pytest.raises(Misconfigured, match="(?i)ssm") as caught:
+        with pytest.raises(Misconfigured, match=r"(?i)ssm") as caught:
             account.launch()
         assert "hunter2" not in str(caught.value)
     assert ec2.alive() == []
