@@ -18,27 +18,37 @@ from luigi.setup_logging import InterfaceLogging
 
 MOST_PROCESSES = 1024
 LEAST_BYTES = 2**20
+RETRY_EVERY, GIVE_UP_AFTER = 5, 3600
 
 
 class Announcing(luigi.RemoteScheduler):  # type: ignore[misc]
     """Repeats the pool in every call, so that a scheduler that has forgotten the worker learns it again."""
 
-    about: dict[str, Any] = {}
+    worker: Any
+    has_asked = False
+
+    def __init__(self, address: str, pool: Mapping[str, float]) -> None:
+        super().__init__(address)
+        self.pool, self.once = pool, luigi.RemoteScheduler(address)
+        self.once._rpc_retry_attempts = 1
+        # A worker that gives up on its scheduler kills its tasks, and Luigi's would after a minute.
+        if not luigi.configuration.get_config().has_option("core", "rpc-retry-attempts"):
+            self._rpc_retry_wait, self._rpc_retry_attempts = RETRY_EVERY, GIVE_UP_AFTER // RETRY_EVERY
+
+    def about(self) -> dict[str, Any]:
+        counts = {"workers": self.worker.worker_processes, "busy_processes": len(self.worker._running_tasks)}
+        return {"pool": self.pool, "assistant": self.has_asked, **counts}
 
     def get_work(self, **call: Any) -> Any:
-        return super().get_work(**call, **self.about)
+        self.has_asked = True
+        return super().get_work(**call, info=self.about())
 
     def ping(self, **call: Any) -> Any:
-        return super().ping(**call, **self.about)
+        return self.once.ping(**call, info=self.about())
 
-    def add_worker(self, worker: str, info: Any) -> Any:
-        self.about["workers"] = dict(info)["workers"]
-        return super().add_worker(worker, {**dict(info), **self.about})
-
-    def leave(self, worker: str) -> None:
-        self._rpc_retry_attempts = 1
+    def leave(self, name: str) -> None:
         with contextlib.suppress(luigi.RPCError):
-            self._request("/api/pool_leave", {"worker": worker})
+            self.once._request("/api/pool_leave", {"worker": name})
 
 
 def processes_for(pool: Mapping[str, float]) -> int:
@@ -57,12 +67,12 @@ def assist(address: str, name: str, pool: Mapping[str, float], processes: int, f
         InterfaceLogging.setup(core)
         if core.log_level == "DEBUG" and "--log-level" not in " ".join(flags):
             logging.getLogger("luigi-interface").setLevel(logging.INFO)  # or it logs each poll
-        scheduler = Announcing(address)
-        scheduler.about = {"pool": pool}
+        scheduler = Announcing(address, pool)
         options = {"assistant": True, "keep_alive": True, "force_multiprocessing": True}
+        scheduler.worker = luigi.worker.Worker(scheduler, name, processes or processes_for(pool), **options)
         try:
-            with luigi.worker.Worker(scheduler, name, processes or processes_for(pool), **options) as worker:
-                worker.run()
+            with scheduler.worker:
+                scheduler.worker.run()
         finally:
             scheduler.leave(name)
 

@@ -46,7 +46,7 @@ class LuigiEngine(Engine):
         running = counted((Shape(in_bytes(Resources.of(each), unit)), count) for each, count in worker["running"])
         used = Resources.total(shape.resources.times(count) for shape, count in running)
         free = total.minus(used) if worker["takes_work"] else Resources()
-        return Member(worker["id"], total, free, bool(running), idle_s=worker["idle_s"], running=running)
+        return Member(worker["id"], total, free, worker["busy"], idle_s=worker["idle_s"], running=running)
 
     def drain(self, node_id: str) -> Drain:
         return Drain.DONE if rpc.call(self._settings.address, "pool_drain", worker=node_id) else Drain.REFUSED
@@ -67,6 +67,9 @@ class LuigiEngine(Engine):
             "processes": settings.processes or 0,
         }
         return f'exec "$AUTOSCALER_PYTHON" -c {shlex.quote(self._assistant)} {shlex.quote(json.dumps(arguments))}'
+
+    def describe(self) -> Mapping[str, str]:
+        return {"address": self._settings.address}
 
     def report(self, report: Report) -> None:
         """The catalogue may have been edited, or completed by the provider."""

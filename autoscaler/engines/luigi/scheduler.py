@@ -16,7 +16,10 @@ from autoscaler.engines.luigi.retention import worth_keeping
 from autoscaler.model.amounts import Resources, canonical_name
 from autoscaler.model.errors import BadInput, shown
 
-POOL, CORDONED = "pool", "cordoned"  # keys of a worker's info, which Luigi saves and lists
+# Keys of a worker's info, which Luigi saves and lists. BUSY is the worker's own count of its tasks: it differs
+# from the scheduler's once that has lost its state, or has timed the worker out.
+POOL, CORDONED, BUSY = "pool", "cordoned", "busy_processes"
+_ASKS_WITHIN = 5.0  # seconds after the end of a task
 _AS_STOCK = object()
 
 
@@ -138,7 +141,7 @@ class PooledScheduler(Scheduler):  # type: ignore[misc]
         assistants = [seat for seat in floor.seats.values() if seat.pool is not None and seat.is_assistant]
         waiting = [] if self._paused else self._waiting(floor)
         return {
-            "workers": [self._describe(seat) for seat in assistants if seat.running or self._is_enabled(seat)],
+            "workers": [each for each in map(self._describe, assistants) if each["enabled"] or each["busy"]],
             "waiting": waiting,
             "paused": self._paused,
             "configured": self._resources or {},
@@ -150,7 +153,8 @@ class PooledScheduler(Scheduler):  # type: ignore[misc]
     @rpc_method()  # type: ignore[untyped-decorator]
     def pool_drain(self, worker: str) -> bool:
         """Disables the worker unless it runs a task. The server has one thread, so none is handed out in between."""
-        if any(task.worker_running == worker for task in self._tasks(RUNNING)):
+        is_running = any(task.worker_running == worker for task in self._tasks(RUNNING))
+        if is_running or self._state.get_worker(worker).info.get(BUSY):
             return False
         self.disable_worker(worker)
         return True
@@ -168,8 +172,8 @@ class PooledScheduler(Scheduler):  # type: ignore[misc]
 
     def _take_pool(self, call: Mapping[str, Any]) -> None:
         """A worker that repeats its pool has it back after it was timed out, or the state was lost."""
-        if POOL in call:
-            self.add_worker(call["worker"], {key: call[key] for key in (POOL, "workers") if key in call})
+        if "info" in call:
+            self.add_worker(call["worker"], call["info"])
 
     def _tasks(self, *statuses: str) -> list[Any]:
         return list(self._state.get_active_tasks_by_status(*statuses))
@@ -180,9 +184,6 @@ class PooledScheduler(Scheduler):  # type: ignore[misc]
 
     def _pooled(self) -> list[Any]:
         return [worker for worker in self._state.get_active_workers() if worker.info.get(POOL) is not None]
-
-    def _is_enabled(self, seat: Seat) -> bool:
-        return bool(self._state.get_worker(seat.id).enabled)
 
     def _loop_is_present(self) -> bool:
         return bool(time.time() < self._loop_heard_at + self._state.lease)
@@ -199,7 +200,7 @@ class PooledScheduler(Scheduler):  # type: ignore[misc]
                 _pool_of(worker),
                 worker.info.get("workers", 1),
                 is_assistant=worker.assistant,
-                is_asking=worker.enabled and not worker.info.get(CORDONED) and (worker.last_get_work or 0) > lately,
+                is_asking=_is_open(worker) and (worker.last_get_work or 0) > lately,
             )
             for worker in self._state.get_active_workers()
         ]
@@ -208,12 +209,17 @@ class PooledScheduler(Scheduler):  # type: ignore[misc]
 
     def _describe(self, seat: Seat) -> dict[str, Any]:
         worker = self._state.get_worker(seat.id)
+        idle_s = max(0.0, time.time() - self._busy_at.get(seat.id, worker.started))
+        # A worker does not ask while all of its processes are busy, however long that lasts.
+        asks = seat.is_asking or (_is_open(worker) and idle_s < _ASKS_WITHIN)
         return {
             "id": seat.id,
             "pool": {canonical_name(name): amount for name, amount in dict(worker.info[POOL] or {}).items()},
             "running": [[amounts.plain(), count] for amounts, count in Counter(seat.running).items()],
-            "takes_work": seat.is_asking and len(seat.running) < seat.processes,
-            "idle_s": max(0.0, time.time() - self._busy_at.get(seat.id, worker.started)),
+            "enabled": worker.enabled,
+            "busy": bool(seat.running or worker.info.get(BUSY)),
+            "takes_work": asks and len(seat.running) < seat.processes,
+            "idle_s": idle_s,
         }
 
     def _waiting(self, floor: Floor) -> list[dict[str, Any]]:
@@ -227,6 +233,10 @@ class PooledScheduler(Scheduler):  # type: ignore[misc]
                     groups[amounts, task.priority] = entry
                 groups[amounts, task.priority]["count"] += 1
         return list(groups.values())
+
+
+def _is_open(worker: Any) -> bool:
+    return bool(worker.enabled and not worker.info.get(CORDONED))
 
 
 def _pool_of(worker: Any) -> Resources | None:

@@ -1,0 +1,237 @@
+"""The provider's contract in terms of jobs. A subclass knows one queue's commands."""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, Generic
+
+from autoscaler.config.cluster import Config
+from autoscaler.control.ports.provider import (
+    Instance,
+    Misconfigured,
+    Order,
+    Phase,
+    Provider,
+    ProviderContext,
+    QuotaExceeded,
+    Rejected,
+    Resolved,
+    TokenSpent,
+)
+from autoscaler.model.catalogue import InstanceType, Offering
+from autoscaler.model.errors import AutoscalerError, describe_error
+from autoscaler.providers.batch import commands
+from autoscaler.providers.batch.spec import ProviderSettings, SpecT, spec_of
+from autoscaler.providers.batch.tags import Tags, carried_name
+from autoscaler.providers.node_script import node_script
+
+LOGS_KEPT = 200
+_IDS_AT_ONCE = 500
+_LEAST_MARGIN = 120.0
+# After these the queue may have taken the job, and only its answer was lost.
+_NO_VERDICT = re.compile(
+    r"(?i)timed? ?out|commlib|socket|connect|unable to (contact|send)|failed receiving|zero bytes|transport endpoint"
+    r"|communication|unexpected message|temporarily|try again|standby mode"
+)
+_OVER_QUOTA = re.compile(r"(?i)only \d+ jobs are allowed|MaxSubmit|SubmitJobs?Limit")
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    number: str
+    tags: Tags
+    phase: Phase
+    detail: str = ""
+    submitted_at: float | None = None
+    started_at: float | None = None
+    ends_at: float | None = None
+    reclaimed: bool = False
+
+
+class BatchProvider(Provider, Generic[SpecT]):
+    NAME: ClassVar[str]
+    PROGRAMS: ClassVar[tuple[str, ...]]
+    JOB_ID_VARIABLE: ClassVar[str]
+
+    def __init__(self, schema: type[SpecT], defaults: SpecT, settings: ProviderSettings, context: ProviderContext):
+        if missing := [program for program in self.PROGRAMS if not shutil.which(program)]:
+            raise AutoscalerError(f"the {self.NAME} provider needs {', '.join(missing)} on the PATH: use a submit host")
+        self._schema, self._defaults, self._settings, self._context = schema, defaults, settings, context
+        written = settings.job_folder
+        folder = context.config.path(written) / context.cluster_name if written else context.state_dir / "jobs"
+        self._folder = folder.absolute()
+        self._types: dict[str, tuple[str, float | None]] = {}  # name and drain_before, by the name that jobs carry
+        self._seen: dict[str, Job] = {}
+        self._closed = False
+        self.resolve(context.config)
+
+    @abstractmethod
+    def _arguments(self, spec: SpecT) -> Sequence[str]:
+        """The flags that stand for a specification."""
+
+    @abstractmethod
+    def _submit(self, arguments: Sequence[str], tags: Tags, script: str) -> str:
+        """The command's output, in which a line starts with the job's number."""
+
+    @abstractmethod
+    def _try_out(self, arguments: Sequence[str]) -> None:
+        """Raises if the queue would refuse such a job."""
+
+    @abstractmethod
+    def _query(self) -> Sequence[Job]:
+        """This user's jobs that carry tags."""
+
+    @abstractmethod
+    def _cancel(self, numbers: Sequence[str]) -> None: ...
+
+    def _explained(self, jobs: Sequence[Job]) -> Sequence[Job]:
+        """With what takes further commands to learn."""
+        return jobs
+
+    def resolve(self, config: Config) -> Resolved:
+        known = {carried_name(kind.name): (kind.name, self._spec(kind).drain_before) for kind in config.types}
+        self._types = self._types | known
+        return Resolved(config.types)
+
+    def diagnose(self, config: Config) -> Sequence[str]:
+        problems = []
+        for kind in config.types:
+            try:
+                self._try_out(self._arguments(self._spec(kind)))
+            except AutoscalerError as error:
+                problems.append(f"{kind.name}: {error}")
+        return problems
+
+    def prepare(self, kind: InstanceType, offering: Offering, join_script: str) -> Mapping[str, Any]:
+        python = self._settings.python or sys.executable
+        lines = [
+            "#!/bin/bash",
+            "set -e",
+            f'export AUTOSCALER_NODE_ID="{self.NAME}-${self.JOB_ID_VARIABLE}"',
+            f"export AUTOSCALER_PYTHON={shlex.quote(python)}",
+        ]
+        if os.path.isabs(python):
+            lines.append(f'export PATH={shlex.quote(os.path.dirname(python))}:"$PATH"')
+        if search_path := os.environ.get("PYTHONPATH"):
+            lines.append(f"export PYTHONPATH={shlex.quote(search_path)}")
+        lines += [f". {shlex.quote(str(self._folder / 'secrets'))}", node_script(kind, join_script, owns_machine=False)]
+        return {"arguments": [*self._arguments(self._spec(kind))], "script": "\n".join(lines)}
+
+    def launch(self, order: Order) -> Sequence[Instance]:
+        jobs = [job for job in self._jobs() if job.tags.token == order.token]
+        if jobs and all(job.phase is Phase.ENDED for job in jobs):
+            raise TokenSpent("its jobs have ended")
+        if not jobs:
+            self._write_secrets()
+            try:
+                while len(jobs) < order.count and not self._closed:
+                    jobs.append(self._start(order))
+            except Rejected:
+                if not jobs:
+                    raise
+        return [self._instance(job) for job in jobs]
+
+    def _start(self, order: Order) -> Job:
+        cluster = self._context.cluster_name
+        tags = Tags(carried_name(order.type_name), cluster, order.token, order.owner, order.fingerprint)
+        try:
+            output = self._submit(order.request["arguments"], tags, order.request["script"])
+        except commands.Failed as error:
+            said = " ".join(error.lines)
+            if _OVER_QUOTA.search(said):
+                raise QuotaExceeded(str(error)) from None
+            raise (error if _NO_VERDICT.search(said) or not said else Misconfigured(str(error))) from None
+        numbers = re.findall(r"(?m)^([0-9]+)(?:;\S+)?\s*$", output)
+        if not numbers:
+            raise AutoscalerError(f"{self.PROGRAMS[0]} named no job: {commands.one_line(output.splitlines())}")
+        job = self._seen[numbers[-1]] = Job(numbers[-1], tags, Phase.PENDING, submitted_at=self._context.clock.now())
+        return job
+
+    def list(self) -> Sequence[Instance]:
+        before = self._seen.copy()
+        jobs = {job.number: job for job in self._explained(self._jobs())}
+        self._seen.update(jobs)
+        # Grid Engine forgets a job as it ends. One more mention tells the user where its log is.
+        for number in before.keys() - jobs.keys():
+            self._seen.pop(number, None)
+            jobs[number] = replace(before[number], phase=Phase.ENDED, detail="it has left the queue")
+        return [self._instance(job) for job in jobs.values()]
+
+    def terminate(self, ids: Sequence[str]) -> None:
+        if not ids:
+            return
+        # A queue reuses its numbers, and the user has other jobs: only one that carries our tags is cancelled.
+        alive = {self._id(job.number): job.number for job in self._jobs() if job.phase is not Phase.ENDED}
+        numbers, failures = [alive[each] for each in ids if each in alive], []
+        for start in range(0, len(numbers), _IDS_AT_ONCE):
+            try:
+                self._cancel(numbers[start : start + _IDS_AT_ONCE])
+            except AutoscalerError as error:
+                failures.append(error)
+        with contextlib.suppress(OSError):
+            ended = [log for log in self._folder.glob(f"{self.NAME}-*.log") if log.stem not in alive]
+            for log in sorted(ended, key=lambda path: path.stat().st_mtime)[:-LOGS_KEPT]:
+                log.unlink()
+        if failures:
+            raise failures[0]
+
+    def close(self) -> None:
+        self._closed = True
+
+    def _run(self, *command: str, stdin: str = "", **variables: str) -> str:
+        return commands.run(command, self._settings.command_timeout, stdin, variables)
+
+    def _spec(self, kind: InstanceType) -> SpecT:
+        return spec_of(kind, self._schema, self._defaults)
+
+    def _jobs(self) -> Sequence[Job]:
+        return [job for job in self._query() if job.tags.cluster == self._context.cluster_name]
+
+    def _id(self, number: str) -> str:
+        return f"{self.NAME}-{number}"
+
+    def _log(self, number: str) -> Path:
+        return self._folder / f"{self._id(number)}.log"
+
+    def _instance(self, job: Job) -> Instance:
+        type_name, margin = self._types.get(job.tags.type_name, (job.tags.type_name, None))
+        is_over = job.phase in (Phase.ENDING, Phase.ENDED)
+        return Instance(
+            self._id(job.number),
+            job.phase,
+            job.tags.token,
+            job.tags.owner,
+            type_name,
+            job.tags.fingerprint,
+            launched_at=job.submitted_at or job.started_at,
+            leave_by=leave_by(job.started_at, job.ends_at, margin) if job.started_at and job.ends_at else None,
+            reclaimed=job.reclaimed,
+            detail=f"{job.detail}; see {self._log(job.number)}" if is_over else job.detail,
+        )
+
+    def _write_secrets(self) -> None:
+        """A job's script and environment can be read through the queue's commands, so secrets go by a file."""
+        text = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in self._context.secrets().items())
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self._folder, delete=False) as draft:  # 0600
+                draft.write(text)
+            os.replace(draft.name, self._folder / "secrets")
+        except OSError as error:
+            raise Misconfigured(f"the job folder cannot be written: {describe_error(error)}", scope="all") from None
+
+
+def leave_by(started_at: float, ends_at: float, drain_before: float | None) -> float:
+    """A node always has some time to work in, or one job after another would be replaced as it starts."""
+    walltime = ends_at - started_at
+    if drain_before is None or drain_before >= walltime:
+        return ends_at - max(walltime / 10, min(_LEAST_MARGIN, walltime / 3))
+    return ends_at - drain_before

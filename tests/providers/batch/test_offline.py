@@ -1,0 +1,204 @@
+"""Job specifications, and commands that misbehave. No queue is needed."""
+
+import pytest
+
+from autoscaler.control.ports.provider import Misconfigured, Phase, ProviderContext, QuotaExceeded
+from autoscaler.model.errors import AutoscalerError, BadInput
+from autoscaler.providers.batch.provider import leave_by
+from autoscaler.providers.batch.tags import Tags, carried_name
+from autoscaler.service.plugins import create_provider, read_config
+from tests.providers.contract import order_for
+from tests.support.queues import LIST, SUBMIT, stand_in
+
+SIZE = {"CPU": 4, "memory": "8GiB"}
+both = pytest.mark.parametrize("queue", ["sge", "slurm"])
+
+
+def config_of(queue, spec=None, resources=SIZE, **settings):
+    types = {"t": {"resources": resources, "node_config": spec}}
+    return read_config({"provider": {"type": queue, **settings}, "available_instance_types": types})
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Replaces one command of a queue that is empty and takes no jobs."""
+
+    def command(program, script):
+        stand_in(tmp_path, monkeypatch, program, script)
+
+    for program in ("qsub", "qdel", "qconf", "sbatch", "scancel"):
+        command(program, "exit 1")
+    command("qstat", "echo '<job_info/>'")
+    command("squeue", "echo 'JOBID|STATE'")
+    return command
+
+
+@pytest.fixture
+def order_of(command, tmp_path):
+    def order_of(config, count=1):
+        provider = create_provider(ProviderContext(config, tmp_path))
+        return provider, order_for(provider, config.types[0], count)
+
+    return order_of
+
+
+@pytest.mark.parametrize(
+    ("queue", "spec", "wanted", "unwanted"),
+    [
+        ("slurm", {}, "--cpus-per-task=4 --mem=8192M", "--time"),
+        ("slurm", {"partition": "p", "project": "a", "time": "1-12"}, "=p --account=a --time=36:00:00", "--qos"),
+        (
+            "slurm",
+            {"walltime": "30:00", "job_cpu": 2, "job_mem": "4G"},
+            "0:30:00 --cpus-per-task=2 --mem=4096M",
+            "8192",
+        ),
+        ("slurm", {"walltime": "90m", "memory": 0}, "--time=1:30:00", "--mem"),
+        ("slurm", {"job-extra-directives": ["#SBATCH --mem-per-cpu=1G"]}, "--mem-per-cpu=1G", "--mem="),
+        ("sge", {}, "-l mem_free=8192M", "-pe"),
+        ("sge", {"queue": "q", "walltime": 90, "memory": "none"}, "-q q -l h_rt=0:01:30", "mem_free"),
+        ("sge", {"pe": "smp", "memory_resource": "h_vmem"}, "h_vmem=2048M", "mem_free"),
+        ("sge", {"pe": "smp 2"}, "-pe smp 2", "smp 4"),
+        ("sge", {"job_extra": ["-pe smp 8"]}, "mem_free=1024M", "smp 4"),
+        ("sge", {"resource_spec": "m_mem_free=2G, gpu=1"}, "-l m_mem_free=2G,gpu=1", "8192"),
+        ("sge", {"resources": {"exclusive": True}}, "-l exclusive=true,mem_free", "True"),
+    ],
+)
+def test_a_specification_becomes_flags(order_of, queue, spec, wanted, unwanted):
+    flags = " ".join(order_of(config_of(queue, spec))[1].request["arguments"])
+    assert wanted in flags
+    assert unwanted not in flags
+
+
+def test_the_providers_section_gives_defaults(order_of):
+    config = config_of("slurm", {"queue": "own", "flags": "-x 'a b'"}, partition="usual", account="lab", flags=["-k"])
+    arguments = order_of(config)[1].request["arguments"]
+    assert {"--partition=own", "--account=lab"} <= set(arguments)
+    assert arguments[-3:] == ["-k", "-x", "a b"]
+
+
+def test_a_clock_time_in_a_file_is_not_read_as_a_number(order_of, tmp_path):
+    path = tmp_path / "config.yaml"
+    path.write_text("provider: slurm\navailable_instance_types:\n  t:\n    node_config:\n      time: 1:00:00\n")
+    assert "--time=1:00:00" in order_of(read_config(path))[1].request["arguments"]
+    path.write_text(path.read_text().replace("1:00:00", "soon"))
+    with pytest.raises(BadInput, match=r"config.yaml:5\b.*node_config.time"):
+        read_config(path)
+
+
+@pytest.mark.parametrize(
+    ("queue", "spec", "message"),
+    [
+        ("sge", {"walltime": "24:00"}, "hours or minutes"),
+        ("sge", {"walltime": "0:00:00"}, "above zero"),
+        ("sge", {"flags": "-t 1-5"}, "'-t' cannot be used"),
+        ("sge", {"gres": "gpu:1"}, "unknown key"),
+        ("sge", {"resource_spec": "a b"}, "expected requests"),
+        ("slurm", {"qeue": "a"}, "did you mean queue"),
+        ("slurm", {"queue": "a", "partition": "b"}, "means the same as queue"),
+        ("slurm", {"flags": ["--job-name=x"]}, "cannot be used"),
+        ("slurm", {"flags": ["exclusive"]}, "starts with a dash"),
+        ("slurm", {"flags": ["-C 'a"]}, "not closed"),
+        ("slurm", {"flags": ["-k\nrm x"]}, "one line each"),
+        ("slurm", {"memory": 4000}, "did you mean 4000GiB or 4000MiB"),
+        ("slurm", {"walltime": "1h", "drain_before": "1h"}, "leaves nothing"),
+        ("slurm", {"job_script_prologue": ["module load x"]}, "setup_commands"),
+    ],
+)
+def test_a_wrong_specification_is_refused_offline(queue, spec, message):
+    with pytest.raises(BadInput, match=message):
+        config_of(queue, spec)
+
+
+@pytest.mark.parametrize(
+    ("queue", "resources", "remedy"),
+    [("sge", SIZE, {"parallel_environment": "smp"}), ("slurm", {"GPU": 1}, {"gres": "gpu:1"})],
+)
+def test_resources_that_the_job_would_not_get_are_doubted(queue, resources, remedy):
+    (warning,) = config_of(queue, {}, resources).warnings
+    assert next(iter(remedy)) in warning
+    assert config_of(queue, remedy, resources).warnings == ()
+
+
+@pytest.mark.parametrize("name", ["q_1day", "7", "a+b=3D %41", "/:@\\*?|,", "x" * 200, "é" * 50, "🐳" * 200])
+def test_any_name_travels_in_what_grid_engine_allows(name):
+    tags = Tags(carried_name(name), "c" * 63, "t" * 32, "o" * 36, "f" * 16)
+    word = str(tags)
+    assert Tags.read(word) == tags
+    assert word.isascii() and len(word) <= 512 and not set(word) & set("\n\t\r /:@\\*?%|,")
+
+
+@pytest.mark.parametrize(
+    ("walltime", "drain_before", "works_for"), [(60, None, 40), (600, None, 480), (36000, None, 32400), (600, 900, 480)]
+)
+def test_the_margin_leaves_time_to_work(walltime, drain_before, works_for):
+    assert leave_by(1000, 1000 + walltime, drain_before) == 1000 + works_for
+
+
+@both
+@pytest.mark.parametrize("script", ["exit 1", "true", "echo '<job_info><queue_info>'", "echo '<error/>'", "kill -9 $$"])
+def test_a_failing_listing_is_not_an_empty_cluster(order_of, command, queue, script):
+    provider, _ = order_of(config_of(queue))
+    assert provider.list() == []
+    command(LIST[queue], script)
+    with pytest.raises(AutoscalerError, match=LIST[queue]):
+        provider.list()
+
+
+@both
+@pytest.mark.parametrize(
+    ("script", "error"),
+    [
+        ("echo 'rejected by site policy' >&2; exit 1", Misconfigured),
+        ("echo 'job rejected: only 5 jobs are allowed per user' >&2; exit 25", QuotaExceeded),
+        ("echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1", QuotaExceeded),
+        ("echo 'failed receiving gdi request response' >&2; exit 1", None),
+        ("echo 'Unable to contact slurm controller' >&2; exit 1", None),
+        ("echo 'thank you'", None),
+        ("kill -9 $$", None),
+        ("exit 1", None),
+    ],
+)
+def test_only_a_clear_no_counts_as_nothing_launched(order_of, command, queue, script, error):
+    provider, order = order_of(config_of(queue))
+    command(SUBMIT[queue], script)
+    with pytest.raises(AutoscalerError) as failure:
+        provider.launch(order)
+    assert next((kind for kind in (Misconfigured, QuotaExceeded) if isinstance(failure.value, kind)), None) is error
+
+
+def test_a_submission_that_hangs_has_an_unknown_outcome(order_of, command):
+    provider, order = order_of(config_of("slurm", command_timeout=1))
+    command("sbatch", "sleep 600; true")
+    with pytest.raises(AutoscalerError, match="did not answer within 1s") as failure:
+        provider.launch(order)
+    assert type(failure.value) is AutoscalerError
+
+
+def test_jobs_that_were_taken_before_a_refusal_are_returned(order_of, command, tmp_path):
+    provider, order = order_of(config_of("slurm"), count=3)
+    command("sbatch", f"mkdir {tmp_path}/once && echo 'a note from the site' && echo '7;main'")
+    assert [each.id for each in provider.launch(order)] == ["slurm-7"]
+
+
+@pytest.mark.parametrize(
+    ("state", "reason", "phase", "reclaimed"),
+    [
+        ("PENDING", "launch failed requeued held", Phase.BROKEN, False),
+        ("PREEMPTED", "None", Phase.ENDED, True),
+        ("OUT_OF_MEMORY", "OutOfMemory", Phase.ENDED, False),
+        ("A_NEW_STATE", "with | a bar", Phase.PENDING, False),
+    ],
+)
+def test_slurms_rarer_states(order_of, command, state, reason, phase, reclaimed):
+    provider, _ = order_of(config_of("slurm"))
+    row = f"7|{state}|100|N/A|N/A|{Tags('t', 'default', 'token', 'owner', 'f')}|{reason}"
+    command("squeue", f"echo 'JOBID|STATE'; echo '{row}'")
+    assert [(each.phase, each.reclaimed) for each in provider.list()] == [(phase, reclaimed)]
+
+
+@both
+def test_a_machine_without_the_queues_commands_is_told_so(queue, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(AutoscalerError, match=f"needs {SUBMIT[queue]}"):
+        create_provider(ProviderContext(config_of(queue), tmp_path))
