@@ -101,8 +101,10 @@ class SgeProvider(BatchProvider[Spec]):
     def _submit(self, arguments: Sequence[str], tags: Tags, script: str) -> str:
         return self._run("qsub", "-terse", "-N", str(tags), *arguments, stdin=script)
 
-    def _try_out(self, arguments: Sequence[str]) -> None:
-        self._run("qsub", *arguments, "-w", "v", stdin="true\n")
+    def _try_out(self, spec: Spec) -> None:
+        # Verification pictures an empty cluster, in which a load value such as mem_free does not exist.
+        verifiable = spec.model_copy(update={"memory": 0}) if spec.memory_resource == "mem_free" else spec
+        self._run("qsub", *self._arguments(verifiable), "-w", "v", stdin="true\n")
 
     def _query(self) -> Sequence[Job]:
         # The states are named, as a user's .sge_qstat may ask for fewer.

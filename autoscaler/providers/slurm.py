@@ -88,8 +88,8 @@ class SlurmProvider(BatchProvider[Spec]):
         identity = f"--job-name={self._job_name}", f"--comment={tags}"
         return self._run("sbatch", "--parsable", *arguments, *identity, stdin=script)
 
-    def _try_out(self, arguments: Sequence[str]) -> None:
-        self._run("sbatch", "--test-only", *arguments, stdin="#!/bin/bash\ntrue\n")
+    def _try_out(self, spec: Spec) -> None:
+        self._run("sbatch", "--test-only", *self._arguments(spec), stdin="#!/bin/bash\ntrue\n")
 
     def _query(self) -> Sequence[Job]:
         filters = "--all", "--states=all", f"--user={os.getuid()}", f"--name={self._job_name}"

@@ -69,7 +69,7 @@ class LuigiEngine(Engine):
         return f'exec "$AUTOSCALER_PYTHON" -c {shlex.quote(self._assistant)} {shlex.quote(json.dumps(arguments))}'
 
     def describe(self) -> Mapping[str, str]:
-        return {"address": self._settings.address}
+        return {"Luigi scheduler": self._settings.address}
 
     def report(self, report: Report) -> None:
         """The catalogue may have been edited, or completed by the provider."""

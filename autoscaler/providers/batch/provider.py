@@ -82,7 +82,7 @@ class BatchProvider(Provider, Generic[SpecT]):
         """The command's output, in which a line starts with the job's number."""
 
     @abstractmethod
-    def _try_out(self, arguments: Sequence[str]) -> None:
+    def _try_out(self, spec: SpecT) -> None:
         """Raises if the queue would refuse such a job."""
 
     @abstractmethod
@@ -105,7 +105,7 @@ class BatchProvider(Provider, Generic[SpecT]):
         problems = []
         for kind in config.types:
             try:
-                self._try_out(self._arguments(self._spec(kind)))
+                self._try_out(self._spec(kind))
             except AutoscalerError as error:
                 problems.append(f"{kind.name}: {error}")
         return problems
