@@ -5,8 +5,10 @@ From the repository's root: python -m tools.screenshot docs/dashboard.png
 
 import random
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime
 
+from autoscaler.config.cluster import PluginChoice
 from tests.support.served import VIEWER, chromium, served
 from tests.support.world import World
 
@@ -26,8 +28,10 @@ SHAPES = (
 
 
 def working_day():
-    world = World(CATALOGUE, cluster_name="research", max_workers=120, max_hourly_cost=80, interval=30)
+    world = World(CATALOGUE, cluster_name="research", max_workers=120, max_hourly_cost=100, interval=30)
     world.clock.time = datetime(2026, 7, 14, 9, tzinfo=UTC).timestamp()
+    labels = {role: PluginChoice(f"simulated {role}", None) for role in ("provider", "engine")}
+    world.config = replace(world.config, **labels)
     world.restart()
     chance = random.Random(4)
     for busyness in (1, 2, 5, 7, 4, 2, 1, 3, 6, 5):
@@ -37,10 +41,11 @@ def working_day():
                 world.submit(chance.randint(0, most), chance.uniform(900, 2400), **resources)
             world.run_for(270)
     world.request(2, "finetune", CPU=32, GPU=4)
-    world.run_for(120)
-    world.request(40, "nightly-etl", ttl=3600, CPU=4, memory="14GiB")
-    world.submit(2, CPU=32, GPU=4)
-    world.submit(60, CPU=2, memory="3GiB")
+    world.request(12, "nightly-etl", ttl=3600, CPU=4, memory="14GiB")
+    world.run_for(600)
+    world.submit(1, CPU=64, GPU=8)
+    world.submit(24, CPU=7, memory="12GiB")
+    world.submit(14, CPU=12, memory="50GiB")
     world.run_for(30)
     return world
 

@@ -14,7 +14,7 @@ from autoscaler.control.loop import Loop
 from autoscaler.control.records import Event, NodeRecord
 from autoscaler.control.shortfall import describe_unplaced
 from autoscaler.model.amounts import format_amount
-from autoscaler.model.demand import Kind, Request, Shape, describe_bundles
+from autoscaler.model.demand import Kind, Request, Shape, counted, describe_bundles
 from autoscaler.model.errors import did_you_mean, shown
 from autoscaler.model.values import format_duration, format_price
 from autoscaler.planner.decide import why_never
@@ -108,7 +108,7 @@ class _Inquiry:
         yield "nodes", _describe_nodes(nodes)
         if others := sum(not node.owned and node.id in wanted for node in self._view.snapshot.nodes):
             yield "other nodes", f"{others} that this loop did not launch"
-        seconds = dict.fromkeys(f"{node.runner_up} (to {node.type_name})" for node in nodes if node.runner_up)
+        seconds = dict.fromkeys(f"to {node.type_name}: {node.runner_up}" for node in nodes if node.runner_up)
         yield from (("came second", text) for text in list(seconds)[:_MOST_LINES])
 
     def nodes(self) -> Iterator[Explanation]:
@@ -127,6 +127,7 @@ class _Inquiry:
         price = ("an estimated " if self._report.is_estimate(node) else "") + format_price(node.offering.price)
         yield "bought for", node.reason
         yield "came second", node.runner_up
+        yield "meant to hold", describe_bundles(counted((hold.shape, hold.count) for hold in node.holds))
         yield (
             "costs",
             f"{price}, {node.offering}; about ${node.offering.price * age / 3600:,.2f} in {format_duration(age)}",

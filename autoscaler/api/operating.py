@@ -55,7 +55,7 @@ class OperatingRoutes:
         """The newest `limit` decisions with an id above `after`, oldest first."""
         return AsciiJson([describe_event(event) for event in self._loop.ledger.events(limit, after, subject)])
 
-    def explain(self, name: Annotated[str, Query(min_length=1, max_length=_LONGEST_NAME)]) -> JSONResponse:
+    def explain(self, name: Annotated[str, Query(max_length=_LONGEST_NAME)]) -> JSONResponse:
         """One explanation for each request, gang, node, type or shape that has this name."""
         explanations = explain(self._loop, name)
         if not explanations:

@@ -80,6 +80,7 @@ def events(
     as_json: AsJson = False,
 ) -> None:
     """Show the history of decisions, oldest first."""
+    subject = subject and printable(subject)
     found = connect().call("GET", "/v1/events", query={"limit": limit, "subject": subject})
     if as_json and not follow:
         print(json.dumps(found))

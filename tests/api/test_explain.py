@@ -42,6 +42,7 @@ def test_a_node_says_why_it_was_bought_what_came_second_and_what_it_does():
     told = facts(world, "i-1")
     assert answer(world, "i-1").summary == "s, ready: busy, says the engine"
     assert "1 x {CPU 3}" in told["bought for"]
+    assert told["came second"] == "1 x l at $0.80/h"
     assert told["in use"] == "CPU 3 of 4, memory 0 of 16GiB"
     assert told["costs"] == "$0.20/h, on-demand; about $0.01 in 1m40s"
 

@@ -12,7 +12,7 @@ from autoscaler.client.connection import Connection
 
 TOKEN = "the-loops-own-token"
 VIEWER = Viewer(TOKEN)
-_QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
+_DISABLED = ("gpu", "lcd-text", "quic", "background-networking", "component-update", "sync")
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def served(world, port=0, token=TOKEN):
 def chromium():
     playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright")
     path = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("needs chromium on PATH")
-    flags = ["--no-first-run", *(f"--disable-{feature}" for feature in _QUIET)]
+    flags = ["--no-first-run", *(f"--disable-{feature}" for feature in _DISABLED)]
     with (
         playwright.sync_playwright() as driver,
         closing(driver.chromium.launch(executable_path=path, args=flags)) as app,

@@ -24,7 +24,7 @@ function tanks(nodes) {
   const count = Math.min(sorted.length, MOST_TANKS);
   const bars = Array.from({ length: count }, (_, index) => {
     const node = sorted[Math.round((index * (sorted.length - 1)) / Math.max(1, count - 1))];
-    const bar = filled(`tank ${toneOf(node)}`, node.state === "ready" ? node.fullness : 1);
+    const bar = filled(`tank ${toneOf(node)}`, node.fullness);
     bar.title = node.state === "ready" ? `${node.id}: ${percent(node.fullness)} full` : `${node.id}: ${node.state}`;
     bar.dataset.explain = node.id;
     return bar;

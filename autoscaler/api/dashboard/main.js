@@ -77,7 +77,9 @@ function draw() {
   drawFleet(status);
   drawDemand(status);
   turnTo(nodePage);
-  const lines = events.toReversed().map((event) => eventLine(event, status.now));
+  // A node's last event repeats the decisions that bought and ended it.
+  const decisions = events.filter((event) => event.kind !== "gone");
+  const lines = (decisions.length ? decisions : events).toReversed().map((event) => eventLine(event, status.now));
   fill("events", ...(lines.length ? lines : [empty("Nothing has been decided yet.")]));
   drawCost(cost, status);
 }
@@ -90,7 +92,7 @@ async function refresh() {
   let problem = null;
   try {
     // Events alone come from the disk, and the rest matters most when that fails.
-    const history = ask("v1/events?limit=50").catch(({ message }) => [{ at: Date.now() / 1000, warning: true, message }]);
+    const history = ask("v1/events?limit=100").catch(({ message }) => [{ at: Date.now() / 1000, warning: true, message }]);
     const [status, cost, events] = await Promise.all([ask("v1/status"), ask("v1/cost"), history]);
     latest = { status, events, cost };
     drawHeader(status);
