@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -53,6 +54,33 @@ class Table:
         twin = copy.copy(self)
         twin.left, twin.limit, twin.loads = self.left.copy(), self.limit.copy(), list(self.loads)
         return twin
+
+    @cached_property
+    def useful(self) -> Array:
+        """The bins that hold something, less those for which another, always to be had, does as well for no more."""
+        takes = self.accepts & np.array([(self.size <= capacity).all(axis=1) for capacity in self.capacity])
+        numbers = np.array([item.number for item in self.problem.items], float)
+        # Room beyond all the items is of no use, unless it is further devices.
+        capacity = self.capacity
+        if not self.by_device:
+            capacity = np.minimum(capacity, np.minimum(numbers @ self.size * 1.001, _LARGEST).astype(np.int64))
+        limits = np.array([math.inf if bin.limit is None else bin.limit for bin in self.problem.bins])
+        kept = takes.any(axis=1) & (limits > 0)
+        for bin in np.argsort(self.cost, kind="stable").tolist():
+            if kept[bin] and self.is_new[bin] and limits[bin] >= numbers.sum():
+                rivals = np.flatnonzero(
+                    kept & self.is_new & (self.cost >= self.cost[bin]) & (self.price >= self.price[bin])
+                )
+                rivals = rivals[(capacity[rivals] <= capacity[bin]).all(axis=1) & (rivals != bin)]
+                kept[rivals[(takes[rivals] <= takes[bin]).all(axis=1)]] = False
+        return np.flatnonzero(kept)
+
+    @cached_property
+    def stands_in(self) -> Array:
+        """By two items: whether the second goes wherever the first does."""
+        accepts = self.accepts[self.useful].astype(np.float32)
+        goes: Array = (accepts.T @ (1 - accepts) == 0) & (self.size[:, None] >= self.size).all(axis=2)
+        return goes
 
     def allowed(self) -> Array:
         """How many more of each bin the limits allow."""

@@ -1,0 +1,93 @@
+"""Column generation, and the rounding of its fractions to whole bins."""
+
+import numpy as np
+
+from autoscaler.planner.packing import exact, greedy, tiny
+from autoscaler.planner.packing.master import Columns, Master, Relaxation
+from autoscaler.planner.packing.pricing import Pricer, cheapest_bins
+from autoscaler.planner.packing.problem import score
+from autoscaler.planner.packing.table import Table, times_in
+
+_FIRST_WORK = 400_000_000  # on the whole problem, in about the time that NumPy takes for one element
+_LATER_WORK = 250_000_000  # on all the remainders together
+_SETTLED = 1e-4  # a gain, as a part of the whole cost, that is not worth further rounds
+_PATIENCE = 4
+_MOST_DIVES = 60
+_MOST_COLUMNS_A_ROW = 6
+
+
+def solve(start: Table, rough: Table) -> tuple[Table, float]:
+    """The best packing found, which may be the rough one, and a cost that no packing of everything is below."""
+    table, pricer = start.copy(), Pricer(start)
+    known = Columns(np.array([load.bin for load in rough.loads], np.intp), table.counts_of(rough.loads))
+    master = Master(table, cheapest_bins(table, known.joined(_unmixed(table)), table.cost).distinct())
+    relaxed = _generate(master, pricer, _FIRST_WORK, None)
+    best = min(_dive(table, master, relaxed), rough, key=lambda table: score(table.problem, table.loads))
+    return exact.improve(start, master.columns, best)
+
+
+def _unmixed(table: Table) -> Columns:
+    """Each item by itself, in the bin where it costs least."""
+    bins = table.useful[table.allowed()[table.useful] > 0]
+    times = np.array([np.minimum(times_in(table.capacity[bin], table.size), table.left) for bin in bins])
+    times *= table.accepts[bins]
+    rates = np.where(
+        times > 0, (table.cost + ~table.is_new * table.cost.max())[bins, None] / np.maximum(times, 1), np.inf
+    )
+    best = rates.argmin(axis=0)
+    rows = [(int(bins[row]), (), item, int(times[row, item])) for item, row in enumerate(best)]
+    return Columns(bins[best], np.diag([table.most_on_devices(*row) for row in rows]))
+
+
+def _generate(master: Master, pricer: Pricer, most_work: int, whole_cost: float | None) -> Relaxation:
+    relaxed = master.solve()
+    costs, until = [relaxed.cost], pricer.work + most_work
+    patience = _PATIENCE if whole_cost is None else 1
+    while pricer.work < until:
+        found = pricer.improving(master.columns, relaxed)
+        if len(found.bins):
+            loss = relaxed.charges[master.columns.bins] - master.columns.counts @ relaxed.values
+            most = _MOST_COLUMNS_A_ROW * len(relaxed.values) + 100
+            if len(loss) > most * 1.5:
+                master.keep(loss <= max(np.partition(loss, most)[most], 1e-6 * relaxed.charges.max()))
+            master.add(found)
+            relaxed = master.solve()
+            pricer.work += master.work
+        costs.append(relaxed.cost)
+        paid = float(relaxed.amounts @ master.table.cost[master.columns.bins])
+        if len(costs) > patience and costs[-1 - patience] - costs[-1] <= _SETTLED * (whole_cost or paid):
+            break
+    return relaxed
+
+
+def _dive(table: Table, master: Master, relaxed: Relaxation) -> Table:
+    """Buys the whole bins of the mix, or else its surest fractions, and solves again for what is left."""
+    pricer, whole_cost = Pricer(table), float(relaxed.amounts @ table.cost[master.columns.bins])
+    for dives_left in range(_MOST_DIVES, 0, -1):
+        before = len(table.loads)
+        _commit(table, master.columns, relaxed, whole_cost, dives_left)
+        if len(table.loads) == before or not table.left.any() or tiny.solve(table):
+            break
+        clipped = Columns(master.columns.bins, np.minimum(master.columns.counts, table.left)).distinct()
+        master = Master(table, cheapest_bins(table, clipped, table.cost).distinct())
+        relaxed = _generate(master, pricer, (_LATER_WORK - pricer.work) // 4, whole_cost)
+    greedy.first_fit(table)
+    greedy.downsize(table)
+    return table
+
+
+def _commit(table: Table, columns: Columns, relaxed: Relaxation, whole_cost: float, dives_left: int) -> None:
+    amounts = relaxed.amounts
+    order = np.argsort(-amounts, kind="stable")[: np.count_nonzero(amounts > 1e-6)].tolist()
+    whole = [row for row in order if amounts[row] > 1 - 1e-6]
+    for row in whole:
+        table.take(int(columns.bins[row]), columns.counts[row], int(amounts[row] + 1e-6))
+    if whole:
+        return
+    # The smaller the remainder is beside the whole, the less is lost by rounding several fractions at once.
+    remainder = float(amounts @ table.cost[columns.bins])
+    at_once = max(1, int(amounts.sum() / min(dives_left, 2 + 150 * remainder / max(whole_cost, 1e-30))))
+    for row in order:
+        if at_once and (columns.counts[row] <= table.left).all():
+            table.take(int(columns.bins[row]), columns.counts[row], 1)
+            at_once -= 1
