@@ -2,19 +2,20 @@
 
 import numpy as np
 
-from autoscaler.planner.packing import greedy
+from autoscaler.planner.packing import branching, greedy
+from autoscaler.planner.packing.highs import Program
 from autoscaler.planner.packing.master import Columns, Master, Relaxation, penalties
 from autoscaler.planner.packing.pricing import on_devices
 from autoscaler.planner.packing.problem import score
 from autoscaler.planner.packing.table import Array, Table, times_in
 
 _MOST_KINDS = 64
-_MOST_PARTIAL = 60_000  # fillings in the making at one time
-_MOST_COLUMNS = 2_000
-_MOST_NODES = 200
-_MOST_ROUNDS = 8
-_CLOSE_ENOUGH = 1e-3  # for more than _FEW items
+_MOST_PARTIAL = 40_000  # fillings in the making at one time
+_MOST_COLUMNS = 2_500
+_MOST_ROUNDS = 6
+_MOST_WORK = 300_000_000
 _FEW = 64
+_CLOSE_ENOUGH = 1e-3  # for more than _FEW items
 
 
 def improve(start: Table, known: Columns, best: Table) -> tuple[Table, float]:
@@ -25,31 +26,35 @@ def improve(start: Table, known: Columns, best: Table) -> tuple[Table, float]:
     for _ in range(_MOST_ROUNDS):
         relaxed = master.solve()
         better, is_complete = _within(start, relaxed, relaxed.charges * -1e-9 - 1e-12)
-        if not master.add(better.pick(slice(300))):
+        is_settled = not master.add(better.pick(slice(300)))
+        if is_settled or not is_complete:
             break
-    else:
-        relaxed, is_complete = master.solve(), False
-    if not is_complete:
-        return best, 0.0
-    cost = score(best.problem, best.loads)[1] + float(penalties(start) @ best.left)
+    relaxed, is_complete = master.solve(), is_complete and is_settled
+    proven = relaxed.cost if is_complete else 0.0
+    paid = score(best.problem, best.loads)[1]
+    cost = paid + float(penalties(start) @ best.left)
     gap = cost - relaxed.cost
-    is_few = start.left.sum() <= _FEW
-    if gap <= 1e-8 * cost or (not is_few and gap <= _CLOSE_ENOUGH * (cost if not best.left.any() else 0)):
-        return best, relaxed.cost
+    if gap <= (1e-8 * cost if start.left.sum() <= _FEW else _CLOSE_ENOUGH * paid):
+        return best, proven
     # A packing costs the relaxation's cost plus the losses of its fillings, so none that loses more than the gap helps.
     useful, is_complete = _within(start, relaxed, np.full(len(start.cost), gap))
-    is_complete &= len(useful.bins) <= _MOST_COLUMNS
-    used = Columns(np.array([load.bin for load in best.loads], np.intp), start.counts_of(best.loads))
-    master = Master(start, useful.pick(slice(_MOST_COLUMNS)).joined(used.pick(np.isin(used.bins, start.useful))))
-    amounts, bound = master.solve_whole(cost * (1 - 1e-8), _MOST_NODES)
+    is_complete &= len(useful.bins) <= _MOST_COLUMNS and proven > 0
+    useful = useful.pick(slice(_MOST_COLUMNS))
+    if not is_complete:
+        loss = relaxed.charges[master.columns.bins] - master.columns.counts @ relaxed.values
+        useful = useful.joined(master.columns.pick(loss <= gap))
+    useful = useful.distinct()
+    if not len(useful.bins):
+        return best, proven
+    amounts, bound = branching.branch(start, useful, cost, _MOST_WORK)
     if amounts is not None:
         table = start.copy()
         for row in np.flatnonzero(amounts).tolist():
-            table.take(int(master.columns.bins[row]), master.columns.counts[row], int(amounts[row]))
+            table.take(int(useful.bins[row]), useful.counts[row], int(amounts[row]))
         greedy.first_fit(table)
         greedy.downsize(table)
         best = min(best, table, key=lambda table: score(table.problem, table.loads))
-    return best, max(relaxed.cost, bound if is_complete else 0.0)
+    return best, max(proven, bound if is_complete else 0.0)
 
 
 def _within(table: Table, relaxed: Relaxation, most_loss: Array) -> tuple[Columns, bool]:
@@ -58,6 +63,7 @@ def _within(table: Table, relaxed: Relaxation, most_loss: Array) -> tuple[Column
     items = items[np.argsort(-values[items], kind="stable")]
     bins = table.useful[table.allowed()[table.useful] > 0]
     room, missing = table.capacity[bins], (relaxed.charges - most_loss)[bins]
+    rates, beyond = _rates(table, bins, items, values)
     steps, is_complete = [], True
     for place, item in enumerate(items.tolist()):
         most = np.minimum(times_in(room, table.size[item]), table.left[item]) * table.accepts[bins, item]
@@ -68,11 +74,14 @@ def _within(table: Table, relaxed: Relaxation, most_loss: Array) -> tuple[Column
         parent = np.repeat(np.arange(len(bins)), ways)
         count = most[parent] - (np.arange(len(parent)) - np.repeat(np.cumsum(ways) - ways, ways))
         room, missing = room[parent] - count[:, None] * table.size[item], missing[parent] - count * values[item]
-        spare = _most_worth(table, items[place + 1 :], values, room) - missing
+        bins = bins[parent]
+        spare = np.einsum("ij,ij->i", rates[bins], room) + beyond[bins, place] - missing
         kept = np.flatnonzero(spare >= 0)
+        spare = np.minimum(spare[kept], _most_worth(table, items[place + 1 :], values, room[kept]) - missing[kept])
+        kept, spare = kept[spare >= 0], spare[spare >= 0]
         if len(kept) > _MOST_PARTIAL or (not is_complete and len(kept) > _MOST_PARTIAL // 20):
-            kept, is_complete = np.sort(np.argsort(-spare, kind="stable")[: _MOST_PARTIAL // 20]), False
-        bins, room, missing = bins[parent[kept]], room[kept], missing[kept]
+            kept, is_complete = kept[np.argsort(-spare, kind="stable")[: _MOST_PARTIAL // 20]], False
+        bins, room, missing = bins[kept], room[kept], missing[kept]
         steps.append((item, parent[kept], count[kept]))
     counts, rows = np.zeros((len(bins), len(values)), np.int64), np.arange(len(bins))
     for item, parent, count in reversed(steps):
@@ -82,6 +91,27 @@ def _within(table: Table, relaxed: Relaxation, most_loss: Array) -> tuple[Column
     if table.by_device and len(found.bins) > 4 * _MOST_COLUMNS:
         found, is_complete = found.pick(slice(4 * _MOST_COLUMNS)), False
     return on_devices(table, found), is_complete
+
+
+def _rates(table: Table, bins: Array, items: Array, values: Array) -> tuple[Array, Array]:
+    """For each bin a worth for a unit of each dimension, and what the items after each one can add beyond that.
+
+    Any rates give a true bound. The duals of filling the bin in fractions give the tightest.
+    """
+    size, capacity = table.size[items], np.maximum(table.capacity[bins], 1)
+    most = np.minimum(times_in(table.capacity[bins, None], size), table.left[items]) * table.accepts[np.ix_(bins, items)]
+    rates, scale = np.zeros(table.capacity.shape), values.max() or 1.0
+    if most.any():
+        program = Program(np.full(capacity.size, -np.inf), np.ones(capacity.size))
+        bin, item = np.nonzero(most)
+        parts = size[item] / capacity[bin]
+        column, dimension = np.nonzero(parts)
+        rows = bin[column] * size.shape[1] + dimension
+        program.add_sparse(-values[items][item] / scale, column, rows, parts[column, dimension], most[bin, item])
+        rates[bins] = np.maximum(-program.solve()[2], 0).reshape(capacity.shape) * scale / capacity
+    excess = np.zeros((len(rates), len(items) + 1))
+    excess[bins, :-1] = np.maximum(values[items] - rates[bins] @ size.T, 0) * most
+    return rates, np.cumsum(excess[:, ::-1], axis=1)[:, ::-1][:, 1:]
 
 
 def _most_worth(table: Table, items: Array, values: Array, room: Array) -> Array:

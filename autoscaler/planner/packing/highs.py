@@ -8,8 +8,15 @@ import numpy as np
 from autoscaler.planner.packing.table import Array
 
 
+_MOST_STEPS = 50_000
+
+
 class SolverError(Exception):
     """HiGHS gave no answer. Prices or counts may lie too far apart for floating point."""
+
+
+class InfeasibleError(SolverError):
+    pass
 
 
 class Program:
@@ -17,9 +24,8 @@ class Program:
         import highspy
 
         self._highspy, self._highs = highspy, highspy.Highs()
-        self._rows = len(lower)
         self.steps = 0  # of the simplex method, in the last solve
-        self.set(output_flag=False, threads=1, presolve="off")
+        self.set(output_flag=False, threads=1, presolve="off", simplex_iteration_limit=_MOST_STEPS)
         nothing = np.zeros(0, np.int32)
         self._highs.addRows(len(lower), lower, upper, 0, np.zeros(len(lower), np.int32), nothing, np.zeros(0))
 
@@ -32,12 +38,25 @@ class Program:
         column, row = np.nonzero(columns)
         self.add_sparse(costs, column, row, columns[column, row])
 
-    def add_sparse(self, costs: Array, column: Array, row: Array, values: Array) -> None:
+    def add_sparse(self, costs: Array, column: Array, row: Array, values: Array, most: Array | None = None) -> None:
         """The entries are sorted by column."""
         number = len(costs)
         starts = np.searchsorted(column, np.arange(number)).astype(np.int32)
-        bounds = np.zeros(number), np.full(number, math.inf)
+        bounds = np.zeros(number), np.full(number, math.inf) if most is None else most.astype(float)
         self._highs.addCols(number, costs, *bounds, len(values), starts, row.astype(np.int32), values.astype(float))
+
+    def add_sums(self, group: Array, groups: int) -> int:
+        """A row for the sum of each group of columns. Returns the first of them."""
+        first, order = self._highs.getNumRow(), np.argsort(group, kind="stable").astype(np.int32)
+        starts = np.searchsorted(group[order], np.arange(groups)).astype(np.int32)
+        self._highs.addRows(groups, np.zeros(groups), np.full(groups, math.inf), len(order), starts, order, np.ones(len(order)))
+        return int(first)
+
+    def bound_row(self, row: int, least: float, most: float) -> None:
+        self._highs.changeRowBounds(row, least, most)
+
+    def bound_column(self, column: int, least: float, most: float) -> None:
+        self._highs.changeColBounds(column, least, most)
 
     def remove(self, columns: Array) -> None:
         self._highs.deleteCols(len(columns), columns.astype(np.int32))
@@ -45,25 +64,10 @@ class Program:
     def solve(self) -> tuple[float, Array, Array]:
         """The least cost, the amount of each column, and the dual value of each row."""
         self._highs.run()
-        if self._highs.getModelStatus() != self._highspy.HighsModelStatus.kOptimal:
-            raise SolverError
-        solution, info = self._highs.getSolution(), self._highs.getInfo()
+        info, ending, status = self._highs.getInfo(), self._highs.getModelStatus(), self._highspy.HighsModelStatus
         self.steps = info.simplex_iteration_count
+        if ending != status.kOptimal:
+            raise InfeasibleError if ending == status.kInfeasible else SolverError
+        solution = self._highs.getSolution()
         return info.objective_function_value, np.array(solution.col_value), np.array(solution.row_dual)
 
-    def solve_whole(self, below: float, most_nodes: int) -> tuple[Array | None, float]:
-        """Whole amounts that cost less than `below`, if any are found, and what no whole amounts cost less than."""
-        number, status = self._highs.getNumCol(), self._highspy.HighsModelStatus
-        self._highs.changeColsIntegrality(number, np.arange(number, dtype=np.int32), np.ones(number, np.uint8))
-        self.set(mip_max_nodes=most_nodes, mip_rel_gap=1e-7, objective_bound=below, presolve="on")
-        self.set(mip_heuristic_run_feasibility_jump=False, mip_allow_restart=False, mip_pool_soft_limit=50)
-        self.set(mip_heuristic_run_rins=False, mip_heuristic_run_rens=False, mip_heuristic_run_root_reduced_cost=False)
-        self.set(mip_pscost_minreliable=0, mip_detect_symmetry=False, time_limit=10.0)
-        self._highs.run()
-        info, ending = self._highs.getInfo(), self._highs.getModelStatus()
-        if ending == status.kInfeasible:
-            return None, below
-        is_found = info.primal_solution_status == 2 and info.objective_function_value < below
-        amounts = np.rint(self._highs.getSolution().col_value).astype(np.int64) if is_found else None
-        is_trusted = ending in (status.kOptimal, status.kSolutionLimit)
-        return amounts, min(below, info.mip_dual_bound) if is_trusted else 0.0

@@ -63,10 +63,10 @@ class Master:
         uses += [(table.is_new, table.new_left), (table.price, table.price_left)]
         uses = [(use, most) for use, most in uses if most < math.inf]
         self._uses = np.array([use for use, _ in uses], float).reshape(len(uses), len(table.cost)).T
-        wanted = len(self._items)
+        wanted = self.first_column = len(self._items)  # before it, one for what is left over of each item
         lower = np.concatenate([table.left[self._items], np.full(len(uses), -math.inf)])
-        self._program = Program(lower, np.array([math.inf] * wanted + [max(0.0, most) for _, most in uses]))
-        self._program.add(penalties(table)[self._items] * self._scale, np.eye(wanted, len(lower)))
+        self.program = Program(lower, np.array([math.inf] * wanted + [max(0.0, most) for _, most in uses]))
+        self.program.add(penalties(table)[self._items] * self._scale, np.eye(wanted, len(lower)))
         self.columns = columns.pick(slice(0))
         self._known: set[int] = set()
         self.add(columns)
@@ -75,7 +75,7 @@ class Master:
     def work(self) -> int:
         """Of the last solve, in about the time that NumPy takes for one element."""
         rows = len(self._items) + self._uses.shape[1]
-        return (self._program.steps + 20) * (rows * 4 + len(self.columns.bins)) * 20
+        return (self.program.steps + 10) * (rows * 4 + len(self.columns.bins)) * 30 + 200_000
 
     def add(self, columns: Columns) -> int:
         """How many of them were new."""
@@ -85,24 +85,28 @@ class Master:
             self._known.update(keys)
             columns = columns.pick(np.array(new))
             entries = np.hstack([columns.counts[:, self._items], self._uses[columns.bins]])
-            self._program.add(self.table.cost[columns.bins] * self._scale, entries)
+            self.program.add(self.table.cost[columns.bins] * self._scale, entries)
             self.columns = self.columns.joined(columns)
         return len(new)
 
     def keep(self, wanted: Array) -> None:
         self._known.difference_update(self.columns.pick(~wanted).keys().tolist())
-        self._program.remove(np.flatnonzero(~wanted) + len(self._items))
+        self.program.remove(np.flatnonzero(~wanted) + len(self._items))
         self.columns = self.columns.pick(wanted)
 
     def solve(self) -> Relaxation:
-        cost, amounts, duals = self._program.solve()
+        cost, amounts, duals = self.solve_unscaled()
         # New columns leave the basis feasible, which suits the primal method.
-        self._program.set(simplex_strategy=4)
+        self.program.set(simplex_strategy=4)
         wanted, values = len(self._items), np.zeros(len(self.table.left))
-        values[self._items] = np.maximum(duals[:wanted], 0) / self._scale
-        charges = self.table.cost + self._uses @ np.maximum(-duals[wanted:], 0) / self._scale
-        return Relaxation(cost / self._scale, amounts[wanted:], values, charges)
+        values[self._items] = np.maximum(duals[:wanted], 0)
+        charges = self.table.cost + self._uses @ np.maximum(-duals[wanted:], 0)
+        return Relaxation(cost, amounts[wanted:], values, charges)
 
-    def solve_whole(self, below: float, most_nodes: int) -> tuple[Array | None, float]:
-        amounts, bound = self._program.solve_whole(below * self._scale, most_nodes)
-        return None if amounts is None else amounts[len(self._items) :], bound / self._scale
+    def solve_unscaled(self) -> tuple[float, Array, Array]:
+        cost, amounts, duals = self.program.solve()
+        return cost / self._scale, amounts, duals / self._scale
+
+    def add_sums(self, group: Array, groups: int) -> int:
+        """A row that sums the columns of each group, where group 0 is what is left over. Returns the first row."""
+        return self.program.add_sums(np.concatenate([np.zeros(self.first_column, np.intp), group]), groups)
