@@ -1,6 +1,6 @@
 """The demand file that `autoscaler plan` decides on."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
@@ -73,7 +73,7 @@ class StatedNode:
 
 @dataclass(frozen=True)
 class Situation:
-    """Each demand, gang and request is named by its index in the file."""
+    """Each demand is named by its index in the file, and so is a gang or a request without a name of its own."""
 
     demand: tuple[Demand, ...]
     gangs: tuple[Gang, ...]
@@ -89,10 +89,10 @@ def load_situation(path: Path, types: Mapping[str, InstanceType], headroom: Bund
         situation = Situation(
             tuple(Demand(entry.shape, entry.count, entry.priority, str(i)) for i, entry in enumerate(file.demand)),
             tuple(
-                Gang(str(i), entry.strategy, entry.listed(), entry.priority, frozenset(entry.placed_on))
-                for i, entry in enumerate(file.gangs)
+                Gang(name, entry.strategy, entry.listed(), entry.priority, frozenset(entry.placed_on))
+                for name, entry in zip(_names(file.gangs, "gangs"), file.gangs, strict=True)
             ),
-            tuple(_requests(file.requests)),
+            tuple(map(RequestEntry.request, file.requests, _names(file.requests, "requests"))),
             headroom,
         )
         return replace(situation, nodes=tuple(_nodes(file.nodes, types, situation)))
@@ -100,14 +100,14 @@ def load_situation(path: Path, types: Mapping[str, InstanceType], headroom: Bund
         raise BadInput(document.located(str(error), error.at)) from None
 
 
-def _requests(entries: list[RequestEntry]) -> Iterator[Request]:
-    names = set()
+def _names(entries: Sequence[GangEntry | RequestEntry], key: str) -> list[str]:
+    given: dict[str, int] = {}
     for index, entry in enumerate(entries):
-        if "name" in entry.model_fields_set:
-            if entry.name in names:
-                raise BadInput(f"{entry.name} is given twice", "requests", index, "name")
-            names.add(entry.name)
-        yield entry.request(str(index))
+        if entry.name and "name" in entry.model_fields_set and given.setdefault(entry.name, index) != index:
+            raise BadInput(f"{entry.name} is given twice", key, index, "name")
+    by_index = {index: name for name, index in given.items()}
+    names = [by_index.get(index, str(index)) for index in range(len(entries))]
+    return names if len(set(names)) == len(names) else [str(index) for index in range(len(entries))]
 
 
 def _nodes(entries: list[NodeEntry], types: Mapping[str, InstanceType], situation: Situation) -> Iterator[StatedNode]:
@@ -143,10 +143,10 @@ def _hold(entry: HoldEntry, situation: Situation, *at: str | int) -> Hold:
             return Hold(kind, str(index), situation.demand[index].shape, entry.count)
         if kind is Kind.HEADROOM:
             return Hold(kind, "", situation.headroom[index][0], entry.count)
-        bundles = (situation.gangs[index] if kind is Kind.GANG else situation.requests[index]).bundles
+        owner = situation.gangs[index] if kind is Kind.GANG else situation.requests[index]
     except IndexError:
         raise BadInput(f"there is no {kind} with index {index}", *at, kind.value) from None
-    if entry.resources is None and len(bundles) != 1:
+    if entry.resources is None and len(owner.bundles) != 1:
         raise BadInput(f"expected resources, to say which bundles of {kind} {index} these are", *at)
-    shape = bundles[0][0] if entry.resources is None else Shape(entry.resources, Selector.parse(entry.labels))
-    return Hold(kind, str(index), shape, entry.count)
+    shape = owner.bundles[0][0] if entry.resources is None else Shape(entry.resources, Selector.parse(entry.labels))
+    return Hold(kind, owner.name, shape, entry.count)

@@ -1,8 +1,10 @@
 """One decision on a demand file, and its two printed forms."""
 
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +12,20 @@ from autoscaler.config.cluster import Config
 from autoscaler.config.demand_file import Situation, StatedNode, load_situation
 from autoscaler.control.shortfall import describe_unplaced
 from autoscaler.control.survey import DEFAULT_IDLE_TIMEOUT
-from autoscaler.model.amounts import Resources
-from autoscaler.model.catalogue import InstanceType
+from autoscaler.model.amounts import GPU, Resources
+from autoscaler.model.catalogue import InstanceType, PriceSource
 from autoscaler.model.demand import Kind, Shape, counted
 from autoscaler.model.values import format_price
 from autoscaler.planner import decide
-from autoscaler.planner.snapshot import Buyable, NodeView, Plan, Snapshot
+from autoscaler.planner.packing import devices
+from autoscaler.planner.snapshot import Buyable, Launch, NodeView, Plan, Snapshot
+
+_MOST_LISTED = 5
 
 
 @dataclass(frozen=True)
 class Decision:
+    types: Mapping[str, InstanceType]
     situation: Situation
     plan: Plan
     seconds: float
@@ -33,14 +39,20 @@ class Decision:
                     "count": launch.count,
                     "holds": [self._entry(hold.kind, hold.name, hold.shape, hold.count) for hold in launch.holds],
                     "reason": launch.reason,
+                    "runner_up": launch.runner_up,
                 }
                 for launch in plan.launch
             ],
             "terminate": [ending.node_id for ending in plan.terminate],
             "unplaced": [
-                {**self._entry(entry.kind, entry.name, entry.shape, entry.count), "reason": entry.reason}
+                {
+                    **self._entry(entry.kind, entry.name, entry.shape, entry.count),
+                    "cause": entry.cause,
+                    "reason": entry.reason,
+                }
                 for entry in plan.unplaced
             ],
+            "kept": dict(plan.kept),
             "hourly_cost": round(plan.hourly_cost, 6),
             "lower_bound": round(plan.lower_bound, 6),
             "planning_s": round(self.seconds, 6),
@@ -48,23 +60,74 @@ class Decision:
 
     def text(self) -> str:
         plan = self.plan
-        lines = [f"launch {launch.count} x {launch.type_name} for {launch.reason}" for launch in plan.launch]
-        lines += [f"terminate {ending.node_id}: {ending.reason}" for ending in plan.terminate]
+        by_type: dict[str, list[Launch]] = {}
+        for launch in plan.launch:
+            by_type.setdefault(launch.type_name, []).append(launch)
+        lines = [line for name, launches in by_type.items() for line in _launch_lines(self.types[name], launches)]
+        lines += _node_lines("terminate", ((ending.node_id, ending.reason) for ending in plan.terminate))
+        lines += _node_lines("keep", plan.kept.items())
         lines += [f"cannot place {describe_unplaced(entry)}" for entry in plan.unplaced]
         if plan.launch:
-            lines.append(f"the launches cost {format_price(plan.hourly_cost)}")
-        return "\n".join(lines) or "nothing to do"
+            lines.append(f"the launches cost {format_price(plan.hourly_cost)}{_proof(plan)}")
+        elif not plan.terminate and not plan.unplaced:
+            lines.append("nothing to do")
+        return "\n".join(lines)
+
+    @cached_property
+    def _indexes(self) -> dict[tuple[Kind, object], int]:
+        situation = self.situation
+        names: dict[Kind, Iterable[object]] = {
+            Kind.DEMAND: (entry.name for entry in situation.demand),
+            Kind.GANG: (gang.name for gang in situation.gangs),
+            Kind.REQUEST: (request.name for request in situation.requests),
+            Kind.HEADROOM: (shape for shape, _ in situation.headroom),
+        }
+        return {(kind, name): index for kind in names for index, name in enumerate(names[kind])}
 
     def _entry(self, kind: Kind, name: str, shape: Shape | None, count: int) -> dict[str, Any]:
-        if kind is Kind.HEADROOM:
-            return {kind: [kept for kept, _ in self.situation.headroom].index(shape), "count": count}  # type: ignore[arg-type]
-        return {kind: int(name), "count": count, **(shape.plain() if shape and kind is not Kind.DEMAND else {})}
+        which = shape.plain() if shape and kind in (Kind.GANG, Kind.REQUEST) else {}
+        return {kind: self._indexes[kind, shape if kind is Kind.HEADROOM else name], "count": count, **which}
+
+
+def _launch_lines(kind: InstanceType, launches: Sequence[Launch]) -> list[str]:
+    count, price = sum(launch.count for launch in launches), kind.offerings[0].price
+    is_estimate = kind.price_source is PriceSource.ESTIMATE and price == kind.price
+    head = (
+        f"launch {count:,} x {kind.name} at {'an estimated ' * is_estimate}{format_price(price)}{' each' * (count > 1)}"
+    )
+    if len(launches) == 1:
+        runner_up = launches[0].runner_up
+        return [f"{head} for {launches[0].reason}", *([f"  next best: {runner_up}"] if runner_up else [])]
+    largest = sorted(launches, key=lambda launch: -launch.count)[:_MOST_LISTED]
+    lines = [head, *(f"  {launch.count:,} for {launch.reason}" for launch in largest)]
+    if rest := count - sum(launch.count for launch in largest):
+        lines.append(f"  {rest:,} for other mixes, which --json lists")
+    return lines
+
+
+def _node_lines(verb: str, reasons: Iterable[tuple[str, str]]) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = {}
+    for node_id, reason in reasons:
+        by_reason.setdefault(reason, []).append(node_id)
+    for reason, ids in by_reason.items():
+        rest = f" and {len(ids) - _MOST_LISTED:,} more" if len(ids) > _MOST_LISTED else ""
+        yield f"{verb} {', '.join(ids[:_MOST_LISTED])}{rest}: {reason}"
+
+
+def _proof(plan: Plan) -> str:
+    if plan.lower_bound >= plan.hourly_cost * (1 - 1e-9):
+        return ", the cheapest possible"
+    if plan.lower_bound < plan.hourly_cost / 2:
+        return ""
+    excess = math.ceil((plan.hourly_cost / plan.lower_bound - 1) * 1000) / 10
+    return f", at most {excess:g}% above the cheapest possible"
 
 
 def decide_once(config: Config, types: Sequence[InstanceType], demand_file: Path) -> Decision:
     settings = config.settings
     headroom = counted((entry.shape, entry.count) for entry in settings.headroom)
-    situation = load_situation(demand_file, {kind.name: kind for kind in types}, headroom)
+    by_name = {kind.name: kind for kind in types}
+    situation = load_situation(demand_file, by_name, headroom)
     snapshot = Snapshot(
         tuple(Buyable(kind, kind.offerings[0].price) for kind in types),
         tuple(map(_view, situation.nodes)),
@@ -78,21 +141,29 @@ def decide_once(config: Config, types: Sequence[InstanceType], demand_file: Path
     )
     started = time.perf_counter()
     plan = decide.plan(snapshot)
-    return Decision(situation, plan, time.perf_counter() - started)
+    return Decision(by_name, situation, plan, time.perf_counter() - started)
 
 
 def _view(node: StatedNode) -> NodeView:
     kind = node.type
+    free, free_gpus = _room_left(kind.resources, node.running)
     return NodeView(
         node.id,
         kind.name,
         node.state,
         kind.resources,
-        kind.resources.minus(Resources.total(node.running)),
+        free,
         kind.node_labels,
         kind.offerings[0].price,
         busy=node.busy,
         idle_s=node.idle_s,
         idle_timeout=DEFAULT_IDLE_TIMEOUT if kind.idle_timeout is None else kind.idle_timeout,
         holds=node.holds,
+        free_gpus=free_gpus,
     )
+
+
+@lru_cache(maxsize=64)
+def _room_left(total: Resources, running: tuple[Resources, ...]) -> tuple[Resources, tuple[int, ...] | None]:
+    gpus = devices.left_after([bundle[GPU] for bundle in running if GPU in bundle], total.get(GPU, 0))
+    return total.minus(Resources.total(running)), gpus

@@ -1,7 +1,7 @@
 """GPU shares, which must each fit on one device: two free 0.4s are no 0.6."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from autoscaler.model.amounts import UNIT
@@ -10,6 +10,7 @@ Pieces = tuple[tuple[int, int], ...]  # (a share of one device, how many), large
 
 _MOST_SHARES_SEARCHED = 24
 _MOST_STEPS = 300
+_MOST_DEVICES_LISTED = 1_024
 
 
 def pieces_of(gpus: int) -> Pieces:
@@ -55,18 +56,17 @@ def most_beside(taken: Pieces, each: Pieces, devices: Pieces, wanted: int) -> in
     return fitting
 
 
-def left_after(running: Iterable[int], gpus: int) -> tuple[int, ...] | None:
-    """What is free on each device once the bundles have started one by one; None if they cannot all have."""
-    running = list(running)
+def left_after(running: Sequence[int], gpus: int) -> tuple[int, ...] | None:
+    """What is free on each device once the bundles have started one by one. None if all take whole devices."""
+    if not any(amount % UNIT for amount in running):
+        return None
     devices: Pieces | None = pieces_of(gpus)
     for amount in running:
         devices = None if devices is None else _best_fit(pieces_of(amount), devices)
     if devices is None:
-        shares = merged((pieces_of(amount), 1) for amount in running)
-        devices = _best_fit(shares, pieces_of(gpus))
-        if devices is None:
-            return () if fit(shares, pieces_of(gpus)) else None
-    return tuple(level for level, count in devices for _ in range(count))
+        # They cannot have started in that order.
+        devices = _best_fit(merged((pieces_of(amount), 1) for amount in running), pieces_of(gpus)) or ()
+    return tuple(level for level, count in devices for _ in range(min(count, _MOST_DEVICES_LISTED)))
 
 
 def weight(pieces: Pieces, parts: int) -> int:

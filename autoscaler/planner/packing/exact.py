@@ -58,7 +58,7 @@ def improve(start: Table, known: Columns, best: Table) -> tuple[Table, float]:
 
 
 def _within(table: Table, relaxed: Relaxation, most_loss: Array) -> tuple[Columns, bool]:
-    """The full fillings whose charge exceeds their worth by `most_loss` or less, best first; and whether that is all."""
+    """The full fillings whose charge is at most `most_loss` over their worth, best first; and whether that is all."""
     values, items = relaxed.values, np.flatnonzero(table.left)
     items = items[np.argsort(-values[items], kind="stable")]
     bins = table.useful[table.allowed()[table.useful] > 0]
@@ -99,7 +99,9 @@ def _rates(table: Table, bins: Array, items: Array, values: Array) -> tuple[Arra
     Any rates give a true bound. The duals of filling the bin in fractions give the tightest.
     """
     size, capacity = table.size[items], np.maximum(table.capacity[bins], 1)
-    most = np.minimum(times_in(table.capacity[bins, None], size), table.left[items]) * table.accepts[np.ix_(bins, items)]
+    most = (
+        np.minimum(times_in(table.capacity[bins, None], size), table.left[items]) * table.accepts[np.ix_(bins, items)]
+    )
     rates, scale = np.zeros(table.capacity.shape), values.max() or 1.0
     if most.any():
         program = Program(np.full(capacity.size, -np.inf), np.ones(capacity.size))
@@ -129,7 +131,7 @@ def _most_worth(table: Table, items: Array, values: Array, room: Array) -> Array
 
 def _is_needed(table: Table, bins: Array, counts: Array, room: Array) -> Array:
     """Nothing more fits in it, and no cheaper bin that is always to be had holds it."""
-    needed: Array = counts.any(axis=1)
+    needed: Array = counts.sum(axis=1) > 0
     if table.by_device:
         return needed
     for item in np.flatnonzero(table.left).tolist():

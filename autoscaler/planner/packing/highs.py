@@ -7,7 +7,6 @@ import numpy as np
 
 from autoscaler.planner.packing.table import Array
 
-
 _MOST_STEPS = 50_000
 
 
@@ -49,7 +48,9 @@ class Program:
         """A row for the sum of each group of columns. Returns the first of them."""
         first, order = self._highs.getNumRow(), np.argsort(group, kind="stable").astype(np.int32)
         starts = np.searchsorted(group[order], np.arange(groups)).astype(np.int32)
-        self._highs.addRows(groups, np.zeros(groups), np.full(groups, math.inf), len(order), starts, order, np.ones(len(order)))
+        self._highs.addRows(
+            groups, np.zeros(groups), np.full(groups, math.inf), len(order), starts, order, np.ones(len(order))
+        )
         return int(first)
 
     def bound_row(self, row: int, least: float, most: float) -> None:
@@ -70,4 +71,3 @@ class Program:
             raise InfeasibleError if ending == status.kInfeasible else SolverError
         solution = self._highs.getSolution()
         return info.objective_function_value, np.array(solution.col_value), np.array(solution.row_dual)
-

@@ -86,7 +86,7 @@ class Pricer:
         table = self._table
         partial, source = self._removals(seeds)
         room = table.capacity[partial.bins] - partial.counts @ table.size
-        first, second, size, worth = self._pairs(items, values, room.max(axis=0))
+        first, second, size, worth = self._pairs(items, values, room.max(axis=0, initial=0))
         if not len(first):
             return seeds.pick(slice(0))
         # The further column stands for "no second item".

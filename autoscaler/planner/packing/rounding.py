@@ -3,6 +3,7 @@
 import numpy as np
 
 from autoscaler.planner.packing import exact, greedy, tiny
+from autoscaler.planner.packing.highs import SolverError
 from autoscaler.planner.packing.master import Columns, Master, Relaxation
 from autoscaler.planner.packing.pricing import Pricer, cheapest_bins
 from autoscaler.planner.packing.problem import score
@@ -23,7 +24,10 @@ def solve(start: Table, rough: Table) -> tuple[Table, float]:
     master = Master(table, cheapest_bins(table, known.joined(_unmixed(table)), table.cost).distinct())
     relaxed = _generate(master, pricer, _FIRST_WORK, None)
     best = min(_dive(table, master, relaxed), rough, key=lambda table: score(table.problem, table.loads))
-    return exact.improve(start, master.columns, best)
+    try:
+        return exact.improve(start, master.columns, best)
+    except SolverError:
+        return best, 0.0
 
 
 def _unmixed(table: Table) -> Columns:
