@@ -37,6 +37,10 @@ class Context:
         kind = self.catalogue.types.get(node.type_name)
         return kind if kind and kind.fingerprint == node.fingerprint else None
 
+    def is_protected(self, node: NodeRecord) -> bool:
+        """With no engine to say what is busy, a node that covers a request may be running its work."""
+        return self.engine is None and node.joined_at is not None and bool(node.requested)
+
     def blame_type(self, node: NodeRecord, cause: str) -> None:
         if self.current_type(node):
             self.backoff.failed(node, cause)

@@ -58,7 +58,9 @@ class Ledger:
         if path.exists():
             ledger.name = str(path)
             with ledger._translated("opened"):
-                with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as source:
+                # With no log beside it nobody has it open, and even a read-only connection would create one.
+                mode = "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "immutable=1"
+                with closing(sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)) as source:
                     source.backup(ledger._db)
                 ledger._prepare()
         return ledger

@@ -71,7 +71,10 @@ class Presence:
         types, members = self._context.catalogue.types, {}
         for node in self._context.fleet.nodes.values():
             if node.running or node.joined_at is not None:
-                total = types[node.type_name].resources if node.type_name in types else Resources()
+                kind = types.get(node.type_name)
+                # Of a removed type's size, only what the node covers is still known.
+                held = (hold.shape.resources.times(hold.count) for hold in node.requested)
+                total = kind.resources if kind else Resources.total(held)
                 members[node.id] = Member(node.id, total, total, busy=False)
         return members
 

@@ -54,6 +54,11 @@ class NodeRecord:
     def __str__(self) -> str:
         return f"{self.id} ({self.type_name})"
 
+    @property
+    def requested(self) -> tuple[Hold, ...]:
+        """The part of the standing requests that it covers."""
+        return tuple(hold for hold in self.holds if hold.kind is Kind.REQUEST) if self.holds else ()
+
     def stored(self) -> Json:
         return {
             "type": self.type_name,

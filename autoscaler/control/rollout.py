@@ -37,7 +37,8 @@ def successors(context: Context, snapshot: Snapshot, plan: Plan, planned: list[P
     budget = Budget(snapshot, planned)
     purchases, pauses = [], {}
     for node in outdated:
-        if node.state is not State.READY or node.exit or node.idle_since is None or node.id in spoken_for:
+        is_idle = node.idle_since is not None and not context.is_protected(node)
+        if node.state is not State.READY or node.exit or not is_idle or node.id in spoken_for:
             continue
         if under_way.total() >= context.settings.max_replacing:
             break

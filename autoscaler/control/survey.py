@@ -51,7 +51,7 @@ class Survey:
             placed = plan.placed.get(view.id, ())
             if (placed or view.holds) and (node := fleet.nodes.get(view.id)):
                 requested = tuple(hold for hold in placed if hold.kind is Kind.REQUEST)
-                if requested != tuple(hold for hold in node.holds if hold.kind is Kind.REQUEST):
+                if requested != node.requested:
                     node.holds = (*(hold for hold in node.holds if hold.kind is not Kind.REQUEST), *requested)
                     fleet.changed(node)
             if view.owned and view.state is State.READY and not view.busy:
@@ -93,11 +93,12 @@ class Survey:
                 total, free = member.total, member.free
             if not (member and can_see):
                 free = _NOTHING
-            if node.idle_since is not None and node.holds and any(hold.kind is Kind.REQUEST for hold in node.holds):
+            if node.idle_since is not None and node.requested:
                 # The idle timeout runs from when the request lets go: with no engine, work may have run till then.
                 node.idle_since = self._context.timers.now
             busy = not can_see or node.idle_since is None
             idle_s = 0.0 if node.idle_since is None else self._context.timers.now - node.idle_since
+        is_unwanted = kind is None and not self._context.is_protected(node)
         return NodeView(
             node.id,
             node.type_name,
@@ -109,7 +110,7 @@ class Survey:
             busy=busy,
             idle_s=idle_s,
             idle_timeout=DEFAULT_IDLE_TIMEOUT if kind is None or kind.idle_timeout is None else kind.idle_timeout,
-            leaving=kind is None or node.exit is not None or (bool(node.replaces) and self._is_understudy(node)),
+            leaving=node.exit is not None or is_unwanted or (bool(node.replaces) and self._is_understudy(node)),
             holds=node.holds,
             free_gpus=member.free_gpus if member and free is member.free else None,
         )

@@ -99,15 +99,18 @@ def test_nodes_of_a_removed_type_go_when_idle():
     assert (world.alive(), world.engine.interrupted) == ([], 0)
 
 
-def test_with_no_engine_a_removed_types_node_stays_until_its_request_stands_on_another():
+@pytest.mark.parametrize("catalogue", [types("l"), types(s=NEW_IMAGE)])
+def test_with_no_engine_a_request_protects_its_node_from_an_edit(catalogue):
     world = World(engine=False)
     world.request(4, CPU=1)
     world.run_to(100)
-    world.edit(types("l"))
-    world.run_to(130)
-    assert world.alive() == ["l", "s"]
-    world.tick()
-    assert world.alive() == ["l"]
+    world.edit(catalogue)
+    world.restart()
+    world.run_to(1000)
+    assert (world.cloud.launched, world.cloud.terminated) == (["s"], [])
+    world.loop.leases.release("default")
+    world.run_to(1500)
+    assert world.alive() == []
 
 
 def test_a_new_image_rolls_out_new_before_old_a_few_at_a_time_and_waits_for_busy_nodes():

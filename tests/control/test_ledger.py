@@ -78,5 +78,7 @@ def test_a_write_that_finds_no_room_changes_nothing(path):
 
 
 def test_a_copy_does_not_reach_the_file(path):
+    Ledger(path).close()
     Ledger.copy_of(path).write([("facts", "paused", False)])
+    assert list(path.parent.iterdir()) == [path]
     assert Ledger(path).fact("paused") is True

@@ -95,3 +95,14 @@ def test_an_awkward_request_is_bought_once_and_stays_put_across_restarts():
         world.run_for(400)
         world.restart()
     assert (world.cloud.launched, world.cloud.terminated) == (bought, [])
+
+
+@pytest.mark.parametrize(("cleared", "ended"), [("a", "i-1"), ("b", "i-2")])
+def test_with_no_engine_a_request_stays_on_its_own_node_when_its_twin_ends(cleared, ended):
+    world = World(engine=False)
+    for name in "ab":
+        world.request(1, name, CPU=4)
+        world.run_for(100)
+    world.loop.leases.release(cleared)
+    world.run_for(1000)
+    assert world.cloud.terminated == [ended]

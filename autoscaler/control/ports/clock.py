@@ -7,14 +7,19 @@ class Clock(Protocol):
         """Seconds since the epoch. Times are stored, so they must mean the same after a restart."""
 
 
+def _steady() -> float:
+    """On Linux the monotonic clock stands still while the machine is suspended, and instances age meanwhile."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
 class SystemClock:
     """The wall clock as it stood at start-up, run on steadily: a step of the system time fires no deadline."""
 
     def __init__(self) -> None:
-        self._offset = time.time() - time.monotonic()
+        self._offset = time.time() - _steady()
 
     def now(self) -> float:
-        return self._offset + time.monotonic()
+        return self._offset + _steady()
 
 
 class VirtualClock:
