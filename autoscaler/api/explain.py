@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from autoscaler.api.catalogue import describe_type
@@ -49,7 +49,10 @@ def explain(loop: Loop, name: str) -> list[Explanation]:
     """A request may share its name with a type, so there can be several answers. Raises BadInput for a bad amount."""
     inquiry = _Inquiry(loop, name.strip())
     present = [*inquiry.requests(), *inquiry.nodes(), *inquiry.types(), *inquiry.pending()]
-    return present or list(inquiry.past()) or list(inquiry.shapes())
+    # A stalled or blind loop knows less than its answer suggests.
+    caveats = [("problem", problem) for problem in loop.health_problems()]
+    found = present or list(inquiry.past()) or list(inquiry.shapes())
+    return [replace(each, facts=(*caveats, *each.facts)) for each in found]
 
 
 def unknown_name(loop: Loop, name: str) -> str:
@@ -108,8 +111,7 @@ class _Inquiry:
         yield "nodes", _describe_nodes(nodes)
         if others := sum(not node.owned and node.id in wanted for node in self._view.snapshot.nodes):
             yield "other nodes", f"{others} that this loop did not launch"
-        seconds = dict.fromkeys(f"to {node.type_name}: {node.runner_up}" for node in nodes if node.runner_up)
-        yield from (("came second", text) for text in list(seconds)[:_MOST_LINES])
+        yield from _purchases(nodes)
 
     def nodes(self) -> Iterator[Explanation]:
         for node in self._report.nodes:
@@ -155,8 +157,9 @@ class _Inquiry:
             return f"{fleet}; launches are held back: {obstacle}"
         if kind.max_workers is not None and len(nodes) >= kind.max_workers:
             return f"{fleet}; it is at its max_workers of {kind.max_workers}"
-        when = "only for work that needs it, as it is dedicated" if kind.dedicated else "when it is the cheapest way"
-        return f"{fleet}; it is bought {when}" + ("" if kind.dedicated else " to hold waiting work")
+        if kind.dedicated:
+            return f"{fleet}; it is dedicated, and so bought only for work that needs it"
+        return f"{fleet}; it is bought when it is the cheapest way to hold waiting work"
 
     def _type_facts(self, offer: Buyable, nodes: Sequence[NodeRecord]) -> Iterator[Fact]:
         kind, described = offer.type, describe_type(offer.type)
@@ -167,10 +170,7 @@ class _Inquiry:
         most = "no max_workers" if kind.max_workers is None else f"max_workers {kind.max_workers}"
         yield "limits", f"min_workers {kind.min_workers}, {most}"
         yield "nodes", _describe_nodes(nodes)
-        purchases = Counter((node.reason, node.runner_up) for node in nodes)
-        for (reason, runner_up), count in purchases.most_common(_MOST_LINES):
-            yield f"{count} bought for", reason
-            yield "came second", runner_up
+        yield from _purchases(nodes)
 
     def pending(self) -> Iterator[Explanation]:
         return (self._of_waiting(entry) for entry in self._waiting if entry.name == without_count(self._name))
@@ -225,6 +225,13 @@ def _describe_nodes(nodes: Sequence[NodeRecord]) -> str:
     counts = Counter((node.type_name, node.state) for node in nodes)
     groups = ", ".join(f"{count:,} x {name} {state}" for (name, state), count in counts.most_common())
     return f"{groups} ({_some([node.id for node in nodes])})" if nodes else ""
+
+
+def _purchases(nodes: Sequence[NodeRecord]) -> Iterator[Fact]:
+    purchases = Counter((node.type_name, node.reason, node.runner_up) for node in nodes)
+    for (type_name, reason, runner_up), count in purchases.most_common(_MOST_LINES):
+        yield "bought", f"{count:,} x {type_name} for {reason}"
+        yield "came second", runner_up
 
 
 def _some(items: Sequence[str]) -> str:

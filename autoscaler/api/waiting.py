@@ -70,7 +70,7 @@ def waiting_work(view: View) -> list[Waiting]:
         obstacle = view.held_up.get(launch.type_name)
         reason = f"{launch.type_name} nodes are being launched"
         if obstacle:
-            reason = f"{launch.type_name} would be launched, but {obstacle.replace('waiting', 'it is waiting', 1)}"
+            reason = f"{launch.type_name} is not launched: {obstacle}"
         for hold in launch.holds:
             if entry := tally.find(hold.kind, hold.name, hold.shape):
                 entry.wait(hold.count * launch.count, reason, is_stuck=obstacle is not None)

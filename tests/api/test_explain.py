@@ -125,6 +125,7 @@ def test_a_request_over_a_limit_names_the_limit_and_the_nodes_that_it_has():
     assert "max_workers" in told["cannot place"]
     assert "max_workers" in told["can never be met"]
     assert told["nodes"] == "2 x s ready (i-1, i-2)"
+    assert told["bought"].startswith("2 x s for request train")
     assert told["stands"] == "for 8m15s more, unless it is renewed"
 
 
@@ -222,3 +223,19 @@ def test_an_unknown_name_gets_the_nearest():
     world.request(1, "training", CPU=1)
     assert explain(world.loop, "trianing") == []
     assert unknown_name(world.loop, "trianing").endswith("(did you mean training?)")
+
+
+@pytest.mark.parametrize("strategy", Strategy)
+def test_every_bundle_of_a_gang_is_accounted_for(strategy):
+    world = World()
+    reports(world, gangs=(Gang("group", strategy, ((shape(CPU=1), 2), (shape(CPU=2), 1))),))
+    world.run_to(10)
+    assert facts(world, "group")["3 waiting"] == "s nodes are booting"
+
+
+def test_a_blind_loop_does_not_just_say_that_nothing_waits():
+    world = World()
+    world.submit(CPU=4)
+    world.engine.fault = broken
+    world.tick()
+    assert "the engine is silent" in facts(world, "CPU=4")["problem"]

@@ -54,7 +54,7 @@ def test_a_pause_is_named_as_what_demand_waits_for():
     world.submit(8, CPU=1)
     world.tick()
     (waiting,) = describe_status(world.loop)["waiting"]
-    assert waiting["reasons"] == [{"count": 8, "reason": "s would be launched, but the loop is paused"}]
+    assert waiting["reasons"] == [{"count": 8, "reason": "s is not launched: the loop is paused"}]
 
 
 def test_headroom_waits_only_while_it_is_missing():

@@ -142,6 +142,7 @@ def test_types_take_measured_sizes_from_a_stopped_loops_ledger(cli, tmp_path):
     path = write_yaml(Path("c.yaml"), world.written)
     (kind,) = json.loads(cli("types", path, "--state-dir", tmp_path, "--json").out)
     assert (kind["resources"]["memory"], kind["resource_sources"]["memory"]) == (15 * 2**30, "measured")
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["c.yaml", "ledger.db"]
     (tmp_path / "ledger.db").write_text("not a database, but long enough to be looked at" * 10)
     done = cli("types", path, "--state-dir", tmp_path)
     assert "16GiB" in done.out

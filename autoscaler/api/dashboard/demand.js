@@ -27,8 +27,8 @@ function requestEntry(request) {
   return entry(title, request.state, request.state, request.reason + lapse);
 }
 
-function drawDemand({ waiting, requests }) {
+function drawDemand({ waiting, requests, messages }) {
   const urgentFirst = requests.toSorted((a, b) => URGENCY.indexOf(a.state) - URGENCY.indexOf(b.state));
-  drawEntries("waiting", waiting, waitingEntry, "Nothing is waiting.");
+  drawEntries("waiting", waiting, waitingEntry, messages.engine ? "Unknown while the engine is silent." : "Nothing is waiting.");
   drawEntries("requests", urgentFirst, requestEntry, "There are no requests.");
 }
