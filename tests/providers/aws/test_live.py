@@ -1,5 +1,6 @@
 """`autoscaler run` in a process of its own, against a moto server."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -11,6 +12,7 @@ from pathlib import Path
 import boto3
 import pytest
 
+from autoscaler import request_resources
 from autoscaler.control.ports.clock import SystemClock
 from tests.support.ec2 import REGION, Ec2, moto_server
 from tests.support.ec2_account import ONE_TYPE, user_data_of, written_config
@@ -29,14 +31,13 @@ def ids(nodes):
 
 
 def test_a_killed_loop_buys_nothing_twice_and_its_fleet_is_guarded_adopted_and_ended(server, tmp_path):
-    image = server.client.describe_images()["Images"][0]["ImageId"]
+    image = next(iter(server.backend.amis))
     stranger = server.client.run_instances(ImageId=image, InstanceType="m5.large", MinCount=1, MaxCount=1)
     launched, killed = threading.Event(), threading.Event()
     server.after["RunInstances"].append(lambda: (launched.set(), killed.wait(100)))
     config = written_config(ONE_TYPE, {"endpoint_url": server.url}, interval=0.2)
     with running_loop(tmp_path, config) as loop:
-        asked = autoscaler("request", "--cpus", 12)
-        assert asked.returncode == 0, asked.stderr
+        request_resources(num_cpus=12)
         loop.wait_for(launched.is_set)
         loop.kill()
         killed.set()
@@ -68,7 +69,7 @@ def test_an_instances_user_data_joins_dask_and_runs_a_task(server, tmp_path):
         (instance,) = loop.wait_for(server.alive)
         (tmp_path / "user-data").write_text(user_data_of(server.client, instance.id))
         path = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"]))
-        environment = os.environ | {"AUTOSCALER_NODE_ID": instance.id, "PATH": path}
+        environment = os.environ | {"AUTOSCALER_NODE_ID": instance.id, "PATH": path, "TMPDIR": str(tmp_path)}
         node = subprocess.Popen(["bash", "user-data"], cwd=tmp_path, env=environment, start_new_session=True)
         try:
             assert task.result(timeout=120) == "yes"
@@ -76,7 +77,7 @@ def test_an_instances_user_data_joins_dask_and_runs_a_task(server, tmp_path):
             assert ids(loop.status()["nodes"]) == [instance.id]
             task.release()
             loop.wait_for(lambda: not server.alive())
-            node.wait(60)  # on EC2, this is when it powers off
         finally:
-            if node.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
                 os.killpg(node.pid, signal.SIGKILL)
+            node.wait()
