@@ -63,8 +63,6 @@ def _checked_type(kind: InstanceType, written: TypeEntry, settings: Settings) ->
     parameters = node_config.parameters_of(kind, settings)
     if kind.subnets and node_config.subnets_in(kind.node_config):
         raise BadInput("node_config names subnets too; keep one of the two", "subnets")
-    if kind.subnets and any("SubnetId" in each for each in parameters.get("NetworkInterfaces", ())):
-        raise BadInput("the provider's NetworkInterfaces fix the subnet; keep one of the two", "subnets")
     if written.market is None and node_config.asks_for_spot(parameters):
         kind = replace(kind, markets=(Market.SPOT,))
     if Market.SPOT not in kind.markets and node_config.asks_for_spot(kind.node_config):
@@ -72,6 +70,8 @@ def _checked_type(kind: InstanceType, written: TypeEntry, settings: Settings) ->
     if pattern_of(kind):
         _check_pattern(kind, written)
     _check_tags(parameters)
+    # For their errors alone.
+    node_config.subnets_of(kind, settings, parameters)
     user_data(kind, "", parameters.get("UserData", ""), settings.run_as, None)
     return kind
 

@@ -24,7 +24,8 @@ def pinned_image(written: str, hardware: Hardware | None, run_as: str, lookups: 
     if found := lookups.parameter(wanted):
         return found, lacks and f"the default image has no {lacks}; name an image that has"
     if found := lookups.parameter(plain):
-        return found, f"SSM has no {wanted}, so it boots plain Amazon Linux, with no drivers and no user ubuntu"
+        no_user = " and no user ubuntu" if run_as == "ubuntu" else ""
+        return found, f"SSM has no {wanted}, so it boots plain Amazon Linux, with no GPU drivers{no_user}"
     raise BadInput(f"is needed, since SSM has no default image at {plain}")
 
 

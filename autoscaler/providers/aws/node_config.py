@@ -75,7 +75,10 @@ def _subnets_by_key(node_config: Parameters) -> dict[str, list[str]]:
 def subnets_of(kind: InstanceType, settings: Settings, parameters: Parameters) -> tuple[str, ...]:
     """The nearest to the type wins. Interfaces that name their subnet leave no choice."""
     fixed = _subnets_by_key(parameters).get("NetworkInterfaces", ())
-    choices = (fixed, kind.subnets, subnets_in(kind.node_config), subnets_in(settings.node_config), settings.subnets)
+    own = kind.subnets or subnets_in(kind.node_config)
+    if fixed and own and list(own) != fixed:
+        raise BadInput(f"names its subnets, but inherits NetworkInterfaces in {fixed[0]}; keep one of the two")
+    choices = (fixed, own, subnets_in(settings.node_config), settings.subnets)
     return tuple(dict.fromkeys(next(filter(None, choices), ())))
 
 

@@ -27,8 +27,8 @@ def for_offering(parameters: Parameters, offering: Offering) -> dict[str, Any]:
     )
     if offering.market is Market.SPOT:
         request = merged(_SPOT, request)
-    elif asks_for_spot(request) or "SpotOptions" in request.get("InstanceMarketOptions", ()):
-        del request["InstanceMarketOptions"]
+    else:
+        _remove_spot_parameters(request)
     if request.get("NetworkInterfaces"):
         # EC2 refuses a subnet or groups beside interfaces, so they go inside.
         groups = request.pop("SecurityGroupIds", [])
@@ -41,6 +41,14 @@ def for_offering(parameters: Parameters, offering: Offering) -> dict[str, Any]:
     elif offering.zone:
         request = merged(request, {"Placement": {"AvailabilityZone": offering.zone}})
     return request
+
+
+def _remove_spot_parameters(request: dict[str, Any]) -> None:
+    if asks_for_spot(request) or "SpotOptions" in request.get("InstanceMarketOptions", ()):
+        del request["InstanceMarketOptions"]
+    request["TagSpecifications"] = [
+        each for each in request.get("TagSpecifications", ()) if each.get("ResourceType") != "spot-instances-request"
+    ]
 
 
 def _interface(written: Parameters, subnet: str, groups: list[str]) -> dict[str, Any]:

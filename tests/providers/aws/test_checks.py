@@ -86,6 +86,12 @@ def test_a_wrong_setting_is_refused(provider, message):
         aws_config(provider=provider)
 
 
+def test_a_types_subnets_do_not_silently_give_way_to_inherited_interfaces():
+    provider = {"node_config": {"NetworkInterfaces": [{"SubnetId": "subnet-1"}]}}
+    with pytest.raises(BadInput, match="inherits NetworkInterfaces in subnet-1"):
+        aws_config({"m5.large": {"node_config": {"SubnetIds": ["subnet-2"]}}}, provider)
+
+
 def test_run_needs_a_limit_and_real_type_names():
     assert aws_config().obstacles == aws_config(max_workers=None, max_hourly_cost=5).obstacles == ()
     assert "max_workers or max_hourly_cost" in aws_config(max_workers=None).obstacles[0]
