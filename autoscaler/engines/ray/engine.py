@@ -101,6 +101,8 @@ class RayEngine(Engine):
 
     def _warnings(self, state: Plain) -> tuple[str, ...]:
         warnings = []
+        if self._awaited:
+            warnings.append("the Ray head has restarted; no node is let go while the old ones are joining it again")
         if state["has_monitor"]:
             warnings.append("the Ray head runs its own autoscaler, which may undo this one; start it with --no-monitor")
         if state["version"] not in (None, self._version):

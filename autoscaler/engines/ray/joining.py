@@ -7,8 +7,18 @@ from autoscaler.engines.ray.settings import Address, Settings
 from autoscaler.model.amounts import CPU, GPU
 from autoscaler.model.catalogue import InstanceType
 
-# Ray's default is 30% of the machine's memory for each node on it.
-_SHARED_MACHINE_OPTIONS = ("--object-store-memory=200000000", "--dashboard-agent-listen-port=0")
+# By default each node on a machine would take 30% of its memory for objects, and race the others for ports.
+_SHARED_MACHINE_OPTIONS = (
+    *("--object-store-memory=200000000", "--dashboard-agent-listen-port=0"),
+    *("--min-worker-port=0", "--max-worker-port=0"),
+)
+# Nodes that start together in one folder pick the same names for their sockets, whose paths must also be short.
+_OWN_FOLDER = """\
+  parent=${RAY_TMPDIR:-/tmp}
+  [ ${#parent} -le 30 ] || parent=/tmp
+  own_folder=$(mktemp -d "$parent/ray.XXXXXX")
+  trap 'rm -rf "$own_folder"' EXIT
+  trap 'exit 143' TERM"""
 
 # For start commands that leave Ray in the background. It runs where Ray does, which may be in a container.
 _WATCH_RAYLET = """\
@@ -55,7 +65,8 @@ def join_script(kind: InstanceType, head: Address, settings: Settings, *, shares
     zeros = shlex.quote(json.dumps({CPU: 0, GPU: 0}).removesuffix("}") + (", " if kind.resources else ""))
     options = list(_SHARED_MACHINE_OPTIONS if shares_machine else ())
     options += [f"--node-ip-address={host}"] if host.startswith("127.") else []
-    start = f'start --block --address="$RAY_HEAD_ADDRESS" {shlex.join([*options, *settings.worker_options])}'
+    start = 'start --block --address="$RAY_HEAD_ADDRESS" ' + '--temp-dir="$own_folder" ' * shares_machine
+    start += shlex.join([*options, *settings.worker_options])
     return "\n".join(
         [
             *(f"export {name}={shlex.quote(value)}" for name, value in exported.items()),
@@ -65,6 +76,7 @@ def join_script(kind: InstanceType, head: Address, settings: Settings, *, shares
             'ulimit -n 65536 2>/dev/null || ulimit -n "$(ulimit -Hn)" 2>/dev/null || true',
             f"head_host={shlex.quote(host)} head_port={head.port} rejoin_timeout={int(settings.rejoin_timeout)}",
             "run_worker() {",
+            *([_OWN_FOLDER] if shares_machine else []),
             # Ray's cluster files bring their own way to start: see config/ray_dialect/commands.py.
             "  if declare -F start_ray_worker >/dev/null; then",
             f"    start_ray_worker && in_ray_shell {shlex.quote(_WATCH_RAYLET)}",

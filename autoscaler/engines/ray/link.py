@@ -32,7 +32,7 @@ class Link:
         with self._lock:
             if self._closed:
                 raise AutoscalerError("the link to Ray is closed")
-            if self._process is None or self._process.has_ended:
+            if self._process is None or self._process.ended_by:
                 self._process = _Process(self._address, self._read_token())
             process = self._process
             answer = process.ask(name, arguments)
@@ -42,7 +42,7 @@ class Link:
             value, problem = None, f"no answer for {_PATIENCE:g}s"
         if problem is None:
             return value
-        process.stop()
+        process.stop(problem)
         raise AutoscalerError(self._explained(problem) if name != "version" else f"Ray cannot be loaded: {problem}")
 
     def close(self) -> None:
@@ -75,22 +75,22 @@ class _Process:
         self._numbers = itertools.count()
         self._waiting: dict[int, Future[tuple[Any, str | None]]] = {}
         self._lock = threading.Lock()
-        self.has_ended = False
+        self.ended_by: str | None = None
         threading.Thread(target=self._read_answers, name="ray-link", daemon=True).start()
 
     def ask(self, name: str, arguments: dict[str, Any]) -> Future[tuple[Any, str | None]]:
         number, answer = next(self._numbers), Future[tuple[Any, str | None]]()
         with self._lock:
-            if self.has_ended:
-                answer.set_result((None, "Ray's client ended"))
+            if self.ended_by:
+                answer.set_result((None, self.ended_by))
                 return answer
             self._waiting[number] = answer
         with suppress(OSError, ValueError):  # the reader fails every waiting call once the process has ended
             print(json.dumps([number, name, arguments]), file=self._child.stdin, flush=True)
         return answer
 
-    def stop(self) -> None:
-        self.has_ended = True
+    def stop(self, cause: str = "Ray's client ended") -> None:
+        self.ended_by = self.ended_by or cause
         self._child.kill()
 
     def _read_answers(self) -> None:
@@ -104,4 +104,4 @@ class _Process:
                 with self._lock:
                     self.stop()
                     for answer in self._waiting.values():
-                        answer.set_result((None, "Ray's client ended"))
+                        answer.set_result((None, self.ended_by))

@@ -1,0 +1,120 @@
+"""Finding the head and its token, and the join script, with a stand-in for Ray."""
+
+import json
+import os
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from autoscaler.control.ports.engine import EngineContext
+from autoscaler.engines.ray import Settings
+from autoscaler.engines.ray.joining import join_script
+from autoscaler.engines.ray.settings import Address, find_head, find_token
+from autoscaler.model.errors import AutoscalerError, BadInput
+from autoscaler.providers.node_script import node_script
+from autoscaler.service.plugins import create_engine, read_config
+from tests.support.processes import free_port
+
+
+def config(types=None, **engine):
+    types = types or {"a": {"resources": {"CPU": 1}}}
+    return read_config({"engine": {"type": "ray", **engine}, "available_instance_types": types})
+
+
+@pytest.fixture(autouse=True)
+def no_ray_here(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("RAY_A")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
+
+
+@pytest.fixture
+def installed_ray(tmp_path, monkeypatch):
+    """A package that has a version and nothing else."""
+
+    def install(version):
+        (tmp_path / "ray.py").write_text(f"__version__ = {version!r}")
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+        monkeypatch.syspath_prepend(tmp_path)
+
+    return install
+
+
+def test_the_head_is_the_configs_or_the_environments_or_this_machines(tmp_path, monkeypatch):
+    with pytest.raises(BadInput, match=r"engine\.address: .*Add `engine: \{type: ray, address: HEAD_IP:6379\}`"):
+        find_head(Settings(), config())
+    (tmp_path / "ray").mkdir()
+    (tmp_path / "ray" / "ray_current_cluster").write_text("10.0.0.1:1")
+    for useless in ("auto", "http://head:8265", "ray://head:10001"):
+        monkeypatch.setenv("RAY_ADDRESS", useless)
+        assert find_head(Settings(), config()) == ("10.0.0.1", 1)
+    monkeypatch.setenv("RAY_ADDRESS", "[fd00::2]:2")
+    assert find_head(Settings(), config()) == ("[fd00::2]", 2)
+    assert find_head(Settings(address="head"), config()) == ("head", 6379)
+
+
+@pytest.mark.parametrize("address", ["head:0", "head:70000", "a b", "$(reboot):1", 6379, ""])
+def test_a_bad_address_is_refused(address):
+    with pytest.raises(BadInput, match=r"engine\.address: expected the head's host and port"):
+        config(address=address)
+
+
+def test_the_token_is_found_where_ray_looks(tmp_path, monkeypatch):
+    assert find_token(Settings(), config()) is None
+    with pytest.raises(BadInput, match="auth token cannot be read"):
+        find_token(Settings(auth_mode="token"), config())
+    (tmp_path / ".ray").mkdir()
+    (tmp_path / ".ray" / "auth_token").write_text("home\n")
+    assert find_token(Settings(), config()) == "home"
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "environment")
+    assert find_token(Settings(), config()) == "environment"
+    (tmp_path / "own").write_bytes(b"\xef\xbb\xbfown\r\n")
+    assert find_token(Settings(token_file=str(tmp_path / "own")), config()) == "own"
+    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+    assert find_token(Settings(), config()) is None
+
+
+def test_an_untested_version_is_refused_unless_it_is_allowed(installed_ray, tmp_path):
+    installed_ray("2.9.3")
+    with pytest.raises(BadInput, match=r"Ray 2\.9\.3 is not supported.*2\.61"):
+        create_engine(EngineContext(config(address="127.0.0.2:1"), tmp_path))
+    allowed = config(address="127.0.0.2:1", allow_untested_version=True)
+    with closing(create_engine(EngineContext(allowed, tmp_path))) as engine, pytest.raises(AutoscalerError):
+        engine.observe()
+
+
+def test_the_token_is_a_secret_and_workers_may_have_their_own_address(installed_ray, tmp_path, monkeypatch):
+    installed_ray("2.61.1")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "hunter2")
+    chosen = config(address="localhost:1", worker_address="10.1.2.3:7")
+    with closing(create_engine(EngineContext(chosen, tmp_path))) as engine:
+        assert engine.secrets() == {"RAY_AUTH_TOKEN": "hunter2"}
+        script = engine.join_script(chosen.types[0])
+    assert "RAY_HEAD_ADDRESS=10.1.2.3:7" in script
+    assert "hunter2" not in script
+
+
+@pytest.mark.parametrize("resources", [{}, {"CPU": 2, "memory": 2**30, "$(touch x) '\"": 1}])
+def test_a_types_text_reaches_ray_as_it_is_and_a_node_gives_up_on_a_head_that_stays_away(tmp_path, resources):
+    name, labels = "a `touch x`", {"it's": '$HOME "b"'}
+    (kind,) = config({name: {"resources": resources, "labels": labels}}).types
+    (tmp_path / "ray").write_text(
+        '#!/bin/bash\nprintf "%s\\n" "$RAY_OVERRIDE_RESOURCES" "$RAY_OVERRIDE_LABELS" "$RAY_CLOUD_INSTANCE_ID" "${@: -1}"'
+    )
+    (tmp_path / "ray").chmod(0o755)
+    settings = Settings(rejoin_timeout=0, worker_options=["--node-name=a b; touch x"])
+    script = join_script(kind, Address("127.0.0.1", free_port()), settings, shares_machine=True)
+    done = subprocess.run(
+        ["bash", "-c", node_script(kind, script, owns_machine=False)],
+        env={"PATH": f"{tmp_path}:{os.environ['PATH']}", "AUTOSCALER_NODE_ID": "i-1"},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    announced, has_labels, node_id, option = done.stdout.splitlines()
+    assert json.loads(announced) == {"CPU": 0, "GPU": 0, **resources}
+    assert json.loads(has_labels) == {"instance-type": name, **labels}
+    assert (node_id, option, done.returncode) == ("i-1", "--node-name=a b; touch x", 1)
+    assert not (tmp_path / "x").exists()
