@@ -101,7 +101,8 @@ def test_a_types_text_reaches_ray_as_it_is_and_a_node_gives_up_on_a_head_that_st
     name, labels = "a `touch x`", {"it's": '$HOME "b"'}
     (kind,) = config({name: {"resources": resources, "labels": labels}}).types
     (tmp_path / "ray").write_text(
-        '#!/bin/bash\nprintf "%s\\n" "$RAY_OVERRIDE_RESOURCES" "$RAY_OVERRIDE_LABELS" "$RAY_CLOUD_INSTANCE_ID" "${@: -1}"'
+        '#!/bin/bash\nprintf "%s\\n" '
+        '"$RAY_OVERRIDE_RESOURCES" "$RAY_OVERRIDE_LABELS" "$RAY_CLOUD_INSTANCE_ID" "${@: -1}"'
     )
     (tmp_path / "ray").chmod(0o755)
     settings = Settings(rejoin_timeout=0, worker_options=["--node-name=a b; touch x"])
