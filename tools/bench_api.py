@@ -53,9 +53,8 @@ def main() -> None:
             counts = service.loop.ledger.read("requests", lambda _, row: row["bundles"][0]["count"])
     kept = sum(count == arguments.calls for count in counts.values())
     gap = max(later - earlier for earlier, later in itertools.pairwise(views.values()))
-    print(
-        f"{arguments.clients * arguments.calls:,} calls in {seconds:.1f} s; {kept} of {arguments.clients} last requests kept"
-    )
+    print(f"{arguments.clients * arguments.calls:,} calls in {seconds:.1f} s")
+    print(f"the ledger has the last request of {kept} of {arguments.clients} clients")
     print(f"ticks every {INTERVAL} s came at most {gap - INTERVAL:.3f} s late")
 
 
