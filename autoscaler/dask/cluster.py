@@ -21,6 +21,7 @@ from autoscaler.config.cluster import Config
 from autoscaler.config.fields import validated
 from autoscaler.config.schema import ConfigFile
 from autoscaler.control.journal import log
+from autoscaler.dask.sizing import Sizing
 from autoscaler.dask.source import Source
 from autoscaler.engines.dask.engine import DaskEngine
 from autoscaler.engines.dask.worker_main import shares
@@ -83,10 +84,10 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
             kind, sizing = self._type(instance_type), self._source.sizing
             count = math.ceil(_count("n", n) / self._workers_on(kind))
             self._refuse_over_limits(kind, count)
-            is_adaptive = self._adaptive is not None
-            others = sizing.counts if instance_type else dict.fromkeys((each.name for each in self._types()), 0)
-            self._source.sizing = replace(sizing, is_adaptive=is_adaptive, counts={**others, kind.name: count})
-            self._engine.keeps_results = is_adaptive or any(self._source.sizing.counts.values())
+            counts = {} if instance_type else {each.name: 0 for each in self._types()}
+            sizing = sizing.scaled(counts | {kind.name: count}, Counter(self.workers.values()), bool(self._adaptive))
+            self._source.sizing = sizing
+            self._engine.keeps_results = sizing.is_adaptive or any(sizing.at_least.values())
 
     def adapt(
         self,
@@ -111,7 +112,7 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
             self._source.sizing = replace(
                 self._source.sizing,
                 is_adaptive=True,
-                counts={name: count for name, count in self._source.sizing.counts.items() if count},
+                at_most={},
                 minimum=nodes,
                 maximum=most and max(1, nodes, most // self._workers_on(kind)),
                 default_type=kind.name,
@@ -155,26 +156,16 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
         raise AssertionError
 
     def _read(self) -> Config:
-        with self._source.changing:
-            sizing = self._source.sizing
-            if sizing.is_adaptive and sizing.counts and self._service:
-                counts = {name: count for name, count in sizing.counts.items() if not self._has_reached(name)}
-                if counts != sizing.counts and self._source.is_current(self._service.loop.view.config):
-                    self._source.sizing = replace(sizing, counts=counts)
-            return self._source.read()
-
-    def _has_reached(self, type_name: str) -> bool:
-        """All of the type that were asked for have joined, and any beyond them are busy."""
-        assert self._service is not None
-        view = self._service.loop.view
-        wanted = next((kind.min_workers for kind in view.config.types if kind.name == type_name), 0)
-        ready = [node for node in view.snapshot.nodes if node.type_name == type_name and node.state is State.READY]
-        return len(ready) == wanted or (len(ready) > wanted and all(node.busy for node in ready))
+        source = self._source
+        with source.changing:
+            if self._service and source.is_current((view := self._service.loop.view).config):
+                source.sizing = source.sizing.without_reached(view.snapshot)
+            return source.read()
 
     def _hold_size(self) -> None:
         with self._source.changing:
             self._adaptive = None
-            self._source.sizing = replace(self._source.sizing, is_adaptive=False, counts=Counter(self.workers.values()))
+            self._source.sizing = Sizing(is_adaptive=False, at_least=Counter(self.workers.values()))
 
     def _types(self) -> tuple[InstanceType, ...]:
         if self._service is None:

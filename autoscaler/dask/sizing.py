@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from autoscaler.config.cluster import Config
 from autoscaler.model.catalogue import InstanceType
+from autoscaler.model.lifecycle import State
+from autoscaler.planner.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -12,11 +14,38 @@ class Sizing:
     """In nodes. It only narrows what the config allows: the config's limits and minimums hold."""
 
     is_adaptive: bool = True
-    # When adaptive, these are a head start, and each is dropped once it is reached.
-    counts: Mapping[str, int] = field(default_factory=dict)
+    # By type. An adaptive cluster drops each of these once it is reached; any other stays at `at_least`.
+    at_least: Mapping[str, int] = field(default_factory=dict)
+    at_most: Mapping[str, int] = field(default_factory=dict)
     minimum: int = 0
     maximum: int | None = None
     default_type: str = ""  # of the nodes that `minimum` adds
+
+    def scaled(self, counts: Mapping[str, int], present: Mapping[str, int], is_adaptive: bool) -> "Sizing":
+        at_most = {name: count for name, count in {**self.at_most, **counts}.items() if count < present.get(name, 0)}
+        return replace(self, is_adaptive=is_adaptive, at_least={**self.at_least, **counts}, at_most=at_most)
+
+    def without_reached(self, snapshot: Snapshot) -> "Sizing":
+        """The same object, unless the fleet has got to where `scale` sent it."""
+        if not self.is_adaptive or not (self.at_least or self.at_most):
+            return self
+        floors = {offer.type.name: offer.type.min_workers for offer in snapshot.types}
+
+        def ready(name: str) -> list[bool]:
+            return [node.busy for node in snapshot.nodes if node.type_name == name and node.state is State.READY]
+
+        at_most = {
+            name: count
+            for name, count in self.at_most.items()
+            if len(ready(name)) > floors.get(name, 0) and not all(ready(name))
+        }
+        at_least = {
+            name: count
+            for name, count in self.at_least.items()
+            if name in at_most or len(ready(name)) < min(count, floors.get(name, 0))
+        }
+        is_same = (at_least, at_most) == (self.at_least, self.at_most)
+        return self if is_same else replace(self, at_least=at_least, at_most=at_most)
 
     def applied(self, config: Config) -> Config:
         floors = {kind.name: kind.min_workers for kind in config.types}
@@ -30,8 +59,8 @@ class Sizing:
             floors[kind.name] = max(floors[kind.name], allowed)
 
         for kind in config.types:
-            if kind.name in self.counts:
-                lift(kind, self.counts[kind.name])
+            if kind.name in self.at_least:
+                lift(kind, self.at_least[kind.name])
         for kind in config.types:
             if self.is_adaptive and kind.name == self.default_type:
                 lift(kind, self.minimum - sum(floors.values()) + floors[kind.name])
@@ -39,5 +68,5 @@ class Sizing:
         return replace(config, types=types, settings=config.settings.model_copy(update={"max_workers": most}))
 
     def _bounded(self, kind: InstanceType, floor: int) -> InstanceType:
-        is_fixed = not self.is_adaptive or kind.name in self.counts
+        is_fixed = not self.is_adaptive or kind.name in self.at_most
         return replace(kind, min_workers=floor, max_workers=floor if is_fixed else kind.max_workers)

@@ -6,6 +6,8 @@ from pydantic import BaseModel
 
 from autoscaler.model.amounts import CPU, UNIT, Resources
 
+CROWDED = 0.6  # of the memory limit: above it nodes are added, as by Dask's Adaptive
+
 
 class Worker(BaseModel):
     threads: int
@@ -28,6 +30,7 @@ class Node(BaseModel):
     announced: dict[str, Any]  # empty unless this cluster's join script started it
     workers: list[Worker]
     is_closed: bool = False
+    is_draining: bool = False
     restricted_idle_s: float | None = None
 
     @property
@@ -73,6 +76,11 @@ class Census(BaseModel):
     batches: list[Batch] = []
     plain_idle_s: float | None = None  # since a plain task last ended, anywhere
     warnings: list[str] = []
+
+    @property
+    def result_bytes(self) -> int:
+        """Those of a draining node are being copied, and would count twice."""
+        return sum(node.result_bytes for node in self.nodes.values() if not node.is_draining)
 
 
 def with_threads(resources: Resources, amount: int) -> Resources:

@@ -5,21 +5,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from autoscaler.control.ports.engine import Member, Observation
-from autoscaler.engines.dask.census import Batch, Census, with_threads
+from autoscaler.engines.dask.census import CROWDED, Batch, Census, with_threads
 from autoscaler.engines.dask.load import threads_lacking
-from autoscaler.engines.dask.outlook import Outlook
+from autoscaler.engines.dask.outlook import Catalogue
 from autoscaler.model import limits
 from autoscaler.model.amounts import CPU, MEMORY, UNIT, Resources
 from autoscaler.model.demand import Demand, Shape
 from autoscaler.model.labels import TYPE_LABEL, LabelRule, Selector
 
-_CROWDED = 0.6  # of the memory limit, as for Dask's Adaptive
 _NODE_LABEL, _MEMORY_LABEL = "dask-node", "dask-memory"
 
 
 class Demands:
-    def __init__(self, census: Census, outlook: Outlook, members: Sequence[Member]) -> None:
-        self._census, self._outlook, self._catalogue = census, outlook, outlook.catalogue
+    def __init__(self, census: Census, catalogue: Catalogue, members: Sequence[Member]) -> None:
+        self._census, self._catalogue = census, catalogue
         self._members = {member.id: member for member in members}
         self._warnings = list(census.warnings)
 
@@ -32,7 +31,7 @@ class Demands:
         for needs, batches in alike.items():
             if (count := threads_lacking(batches, target_duration)) and (shape := self._shape(needs)):
                 demand.append(Demand(shape, count, max(batch.priority for batch in batches if batch.waiting)))
-        demand += self._for_results(results_need_a_home and not demand)
+        demand += self._for_results(results_need_a_home)
         return Observation(tuple(self._members.values()), tuple(demand), warnings=tuple(self._warnings))
 
     def _shape(self, needs: Resources) -> Shape | None:
@@ -45,7 +44,7 @@ class Demands:
                 f"workers; lower the engine's processes, now {catalogue.processes}"
             )
             return None
-        is_ordinary = any(needs.fits_in(worker) for worker in catalogue.ordinary_workers)
+        is_ordinary = catalogue.is_ordinary(needs)
         candidates = [kind for kind in able if not (is_ordinary and kind.dedicated)]
         # A worker has a thread even where its type declares less than one CPU.
         thread = min(UNIT, max((kind.resources.get(CPU, 0) for kind in candidates), default=UNIT))
@@ -54,8 +53,6 @@ class Demands:
             sized = [kind for kind in candidates if kind.resources]
             resources = min(sized, key=lambda kind: kind.price).resources if sized else Resources({CPU: UNIT})
         barred = {kind.name for kind in large_enough} - {kind.name for kind in able}
-        if is_ordinary:
-            barred |= {node.type_name for node in self._outlook.nodes.values()}.intersection(self._outlook.fenced)
         rules = {_NODE_LABEL: self._only_seem_able(needs, resources, barred), TYPE_LABEL: barred}
         return Shape(
             resources, Selector(tuple(LabelRule(key, tuple(sorted(v)), True) for key, v in rules.items() if v))
@@ -75,9 +72,9 @@ class Demands:
 
     def _for_results(self, need_a_home: bool) -> list[Demand]:
         nodes = self._census.nodes
-        size = sum(node.result_bytes for node in nodes.values())
-        room = sum(node.memory_limit for node in nodes.values())
-        is_crowded = size > _CROWDED * room
+        size = self._census.result_bytes
+        room = sum(node.memory_limit for node in nodes.values() if not node.is_closed)
+        is_crowded = bool(room) and size > CROWDED * room
         if not (is_crowded or need_a_home) or (shape := self._shape(Resources())) is None:
             return []
         if not is_crowded:
@@ -88,7 +85,7 @@ class Demands:
         sizes = [kind.resources[MEMORY] for kind in self._catalogue.ordinary if MEMORY in kind.resources]
         if not sizes:
             return [Demand(replace(shape, selector=elsewhere), 1)]
-        count = math.ceil((size / _CROWDED - room) * UNIT / min(sizes))
+        count = math.ceil((size / CROWDED - room) * UNIT / min(sizes))
         return [Demand(Shape(Resources({MEMORY: min(sizes)}), elsewhere), min(count, len(nodes)))]
 
     def _label(self, key: str, name: str, value: str) -> None:

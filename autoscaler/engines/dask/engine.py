@@ -1,5 +1,6 @@
 """The engine's calls, each a short exchange with the agent in the scheduler."""
 
+import inspect
 import json
 import shlex
 from collections.abc import Mapping
@@ -9,8 +10,10 @@ from typing import Any
 
 import dask.config
 from dask.utils import parse_timedelta
+from distributed import Nanny, Worker
 from distributed.comm import get_address_host
 
+from autoscaler.config.cluster import Config
 from autoscaler.control.ports.engine import Drain, Engine, EngineContext, Observation, Report
 from autoscaler.engines.dask.census import Census
 from autoscaler.engines.dask.demand import Demands
@@ -22,8 +25,8 @@ from autoscaler.engines.dask.settings import InProcessSettings, Settings
 from autoscaler.engines.dask.tls import Tls
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.demand import Kind
-from autoscaler.model.labels import TYPE_LABEL
-from autoscaler.planner.snapshot import Cause
+from autoscaler.model.errors import BadInput, did_you_mean
+from autoscaler.planner.snapshot import Plan
 
 _LOOPBACK = "127.0.0.1"
 _FENCE_DOWN_FOR = 60.0
@@ -32,6 +35,7 @@ _FENCE_DOWN_FOR = 60.0
 class DaskEngine(Engine):
     def __init__(self, settings: Settings, context: EngineContext) -> None:
         config = context.config
+        _check_worker_options(settings, config)
         self._settings, self._context, self._tls = settings, context, Tls(settings, config)
         self._provider = config.provider.name if config.provider else None
         self._worker_source = files(__package__).joinpath("worker_main.py").read_text(encoding="utf-8")
@@ -44,6 +48,7 @@ class DaskEngine(Engine):
         self._fence_down_until = 0.0
         self._order: list[str] = []
         self._staying: list[str] = []
+        self._cordoned: set[str] = set()
         self._has_agent = False
         self._embedded = None if settings.address or context.dry_run else self._start_scheduler()
         self.address = self._embedded.address if self._embedded else self._with_scheme(settings.address or "")
@@ -62,7 +67,8 @@ class DaskEngine(Engine):
         census = Census.model_validate(self._take_census(outlook))
         roll = Roll(census, outlook, self._order, self.keeps_results)
         self._order, self._staying = roll.order, roll.staying
-        return Demands(census, outlook, roll.members()).observation(self.target_duration, roll.results_need_a_home)
+        demands = Demands(census, outlook.catalogue, roll.members())
+        return demands.observation(self.target_duration, roll.results_need_a_home)
 
     def drain(self, node_id: str) -> Drain:
         return self._drain(node_id, evict=False)
@@ -72,9 +78,14 @@ class DaskEngine(Engine):
 
     def cordon(self, node_id: str) -> None:
         self._link.ask("cordon", node=node_id)
+        self._cordoned.add(node_id)
 
     def uncordon(self, node_id: str) -> None:
+        self._cordoned.discard(node_id)
         self._link.ask("uncordon", node=node_id)
+
+    def forget(self, node_id: str) -> None:
+        self._cordoned.discard(node_id)
 
     def join_script(self, kind: InstanceType) -> str:
         options = dict(self._settings.worker_options)
@@ -107,7 +118,7 @@ class DaskEngine(Engine):
         serving = [node.type_name for node in snapshot.nodes if node.serving]
         if any(name not in catalogue.dedicated for name in (*serving, *(each.type_name for each in plan.launch))):
             self._fence_down_until = 0.0
-        elif _is_stuck_behind_fence(report):
+        elif _is_stuck_behind_fence(plan, catalogue):
             self._fence_down_until = now + _FENCE_DOWN_FOR
         self._outlook = Outlook(
             catalogue,
@@ -144,9 +155,8 @@ class DaskEngine(Engine):
             self._embedded.revive()
         ordinary = [worker.plain() for worker in outlook.catalogue.ordinary_workers] if outlook.fenced else []
         interval = self._context.config.settings.interval
-        census = self._link.ask(
-            "observe", known=known, brief=brief, interval=interval, fenced=outlook.fenced, ordinary=ordinary
-        )
+        terms = {"fenced": outlook.fenced, "ordinary": ordinary, "cordoned": list(self._cordoned)}
+        census = self._link.ask("observe", known=known, brief=brief, interval=interval, **terms)
         self._has_agent = True
         return census
 
@@ -155,11 +165,17 @@ class DaskEngine(Engine):
         return Drain(self._link.ask("drain", node=node_id, evict=evict, **terms))
 
 
-def _is_stuck_behind_fence(report: Report) -> bool:
+def _is_stuck_behind_fence(plan: Plan, catalogue: Catalogue) -> bool:
     """Ordinary work that can get no node of its own had better run on a dedicated one than never."""
     return any(
-        rule.key == TYPE_LABEL
-        for entry in report.plan.unplaced
-        if entry.shape and entry.kind is Kind.DEMAND and entry.cause is not Cause.PACED
-        for rule in entry.shape.selector.rules
+        entry.kind is Kind.DEMAND and entry.shape and catalogue.is_ordinary(entry.shape.resources)
+        for entry in plan.unplaced
     )
+
+
+def _check_worker_options(settings: Settings, config: Config) -> None:
+    """A wrong one would otherwise show only in the log of each node that fails to join."""
+    known = {name for server in (Nanny, Worker) for name in inspect.signature(server).parameters}
+    for key in settings.worker_options.keys() - known:
+        message = f"distributed.Nanny has no such argument{did_you_mean(key, known)}"
+        raise BadInput(config.document.located(message, ("engine", "worker_options", key)))

@@ -1,12 +1,12 @@
 """Nodes as the loop is told of them, and which of them have to stay."""
 
 from autoscaler.control.ports.engine import Member
-from autoscaler.engines.dask.census import Census, Node, Worker, with_threads
+from autoscaler.engines.dask.census import CROWDED, Census, Node, Worker, with_threads
 from autoscaler.engines.dask.outlook import Outlook
 from autoscaler.model.amounts import CPU, UNIT, Resources
 from autoscaler.model.demand import Bundles, Shape, counted
 
-# Of the memory limit. Nodes are added above 0.6, so the gap keeps one from being let go and bought again.
+# Of the memory limit. The gap to CROWDED keeps a node from being let go and bought again.
 _COMFORTABLE = 0.5
 
 
@@ -58,8 +58,7 @@ class Roll:
             if wanted <= 0:
                 break
             chosen.add(key)
-            node = self._census.nodes[key]
-            wanted -= node.threads
+            wanted -= self._census.nodes[key].threads
         return chosen
 
     def _choose_keepers(self) -> set[str]:
@@ -67,17 +66,18 @@ class Roll:
         nodes = self._census.nodes
         if not any(node.results for node in nodes.values()):
             return set()
-        size = sum(node.result_bytes for node in nodes.values())
-        keepers = set()
+        size, keepers = self._census.result_bytes, set()
+        room = sum(nodes[key].memory_limit for key in self.staying)
         for key in sorted(set(self._open) - set(self.staying), key=self._cost_of_keeping):
-            if self.staying and size <= _COMFORTABLE * sum(nodes[each].memory_limit for each in self.staying):
+            if self.staying and size <= _COMFORTABLE * room:
                 break
             keepers.add(key)
             self.staying.append(key)
-        if not self.staying or size > _COMFORTABLE * sum(nodes[each].memory_limit for each in self.staying):
+            room += nodes[key].memory_limit
+        if not self.staying or size > CROWDED * room:
             stranded = {key for key, node in nodes.items() if node.results and key not in self._open}
-            self.results_need_a_home = bool(stranded) and not self.staying
-            keepers |= stranded if self.results_need_a_home else set()
+            self.results_need_a_home = bool(stranded)
+            keepers |= stranded
         return keepers
 
     def _cost_of_keeping(self, key: str) -> tuple[bool, bool, float, int, str]:

@@ -37,6 +37,9 @@ class Catalogue:
     def dedicated(self) -> tuple[str, ...]:
         return tuple(sorted(kind.name for kind in self.types if kind.dedicated)) if self.ordinary else ()
 
+    def is_ordinary(self, needs: Resources) -> bool:
+        return any(needs.fits_in(worker) for worker in self.ordinary_workers)
+
 
 @dataclass(frozen=True)
 class Outlook:

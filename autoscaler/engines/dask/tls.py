@@ -20,9 +20,12 @@ class Tls:
         fields = self._fields(settings)
         has_certificates = bool(fields["tls_ca_file"] and fields["tls_client_cert"])
         address = settings.address or ""
-        self.is_on = address.startswith("tls://") or (
-            not address.startswith("tcp://") and bool(has_certificates or settings.node_tls)
-        )
+        is_required = bool(Security().require_encryption)
+        if is_required and address.startswith("tcp://"):
+            message = "tcp:// is not encrypted, and Dask's configuration has require-encryption; write tls://"
+            raise BadInput(config.document.located(message, ("engine", "address")))
+        is_implied = bool(is_required or has_certificates or settings.node_tls) and not address.startswith("tcp://")
+        self.is_on = address.startswith("tls://") or is_implied
         self.fields = fields if self.is_on else {}
         self.security = Security(require_encryption=self.is_on, **self.fields)
         self.secrets: dict[str, str] = {}

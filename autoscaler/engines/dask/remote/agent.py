@@ -34,7 +34,7 @@ class Agent(SchedulerPlugin):  # type: ignore[misc]
         self._fenced_types: list[str] = []
         self._plain_ended_at: float | None = None
         self._restricted_ended_at: dict[str, float] = {}
-        self._warn_until = 0.0
+        self._warn_until, self._is_new = 0.0, True
         self._farewell = asyncio.get_running_loop().call_later(_LEAVE_AFTER, self.withdraw)
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
@@ -76,28 +76,39 @@ class Agent(SchedulerPlugin):  # type: ignore[misc]
         for table in (scheduler.plugins, scheduler.handlers, scheduler.task_metadata):
             table.pop(self.name, None)
 
-    def _observe(
-        self, known: list[str], brief: float, interval: float, fenced: list[str], ordinary: list[dict[str, float]]
-    ) -> dict[str, Any]:
-        scheduler, nodes, now = self._scheduler, self._nodes, time.monotonic()
-        self._farewell.cancel()
-        self._farewell = asyncio.get_running_loop().call_later(max(_LEAVE_AFTER, 10 * interval), self.withdraw)
-        nodes.known, self._fenced_types = {*known, *self._doors.draining, *self._doors.cordoned}, fenced
-        self._doors.cordoned &= {*known, *nodes.grouped()}
-        workers = scheduler.workers.values()
-        self._fence.enclose({each for each in workers if nodes.announced(each).get("type") in fenced}, ordinary)
+    def _observe(self, brief: float, **orders: Any) -> dict[str, Any]:
+        self._take_orders(**orders)
         self._fail_malformed()
-        loads = {worker: Load(worker) for worker in workers}
-        census = _census(scheduler, nodes, loads, brief)
-        for node, group in nodes.grouped().items():
+        loads, now = {worker: Load(worker) for worker in self._scheduler.workers.values()}, time.monotonic()
+        census = _census(self._scheduler, self._nodes, loads, brief)
+        for node, group in self._nodes.grouped().items():
             ended = [self._restricted_ended_at[w.address] for w in group if w.address in self._restricted_ended_at]
             census["nodes"][node].update(
-                is_closed=self._doors.is_closed(node), restricted_idle_s=now - max(ended) if ended else None
+                is_closed=self._doors.is_closed(node),
+                is_draining=node in self._doors.draining,
+                restricted_idle_s=now - max(ended) if ended else None,
             )
         census["plain_idle_s"] = None if self._plain_ended_at is None else now - self._plain_ended_at
         census["warnings"] = [_MALFORMED] if now < self._warn_until else []
         self._mover.spread(list(loads.values()))
         return census
+
+    def _take_orders(
+        self, known: list[str], interval: float, fenced: list[str], ordinary: list[Any], cordoned: list[str]
+    ) -> None:
+        nodes, doors = self._nodes, self._doors
+        self._farewell.cancel()
+        self._farewell = asyncio.get_running_loop().call_later(max(_LEAVE_AFTER, 10 * interval), self.withdraw)
+        if self._is_new:
+            # They were given to an agent that has gone since. Later, this list could be older than an `uncordon`.
+            doors.cordoned.update(cordoned)
+        nodes.known, self._fenced_types, self._is_new = {*known, *doors.draining, *doors.cordoned}, fenced, False
+        doors.cordoned &= {*known, *cordoned, *nodes.grouped()}
+        for node in list(doors.cordoned):
+            # A steal that was under way can still land a task on a closed worker.
+            doors.cordon(node)
+        workers = self._scheduler.workers.values()
+        self._fence.enclose({each for each in workers if nodes.announced(each).get("type") in fenced}, ordinary)
 
     def _fail_malformed(self) -> None:
         """They would wait for ever, and an error is the one thing that is sure to reach whoever waits for them."""

@@ -1,5 +1,6 @@
 """Moves tasks that have not started. The worker is asked first, as in Dask's work stealing, so none runs twice."""
 
+import inspect
 import uuid
 from collections.abc import Sequence
 from typing import Any
@@ -61,8 +62,8 @@ class Mover:
 
     async def _answered(self, original: Any, **message: Any) -> None:
         if message["stimulus_id"] != self._stimulus:
-            if original:
-                await original(**message)
+            if original and inspect.isawaitable(outcome := original(**message)):
+                await outcome
             return
         run_id, to = self._asked.pop((message["worker"], message["key"]), (None, None))
         task = self._scheduler.tasks.get(message["key"])

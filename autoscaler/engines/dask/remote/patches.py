@@ -1,5 +1,6 @@
 """Stands in for a few of the scheduler's methods and handlers, until it is told to step aside."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +13,17 @@ class Patches:
     def wrap(self, table: dict[str, Any], name: str, original: Any, wrapper: Callable[..., Any]) -> None:
         """`wrapper` is called with the original first."""
 
-        def stand_in(*arguments: Any, **keywords: Any) -> Any:
+        def plain(*arguments: Any, **keywords: Any) -> Any:
             if self._is_active:
                 return wrapper(original, *arguments, **keywords)
             return original(*arguments, **keywords) if original else None
 
+        async def awaiting(*arguments: Any, **keywords: Any) -> None:
+            if inspect.isawaitable(outcome := plain(*arguments, **keywords)):
+                await outcome
+
+        # The scheduler awaits a handler only if it is declared `async`.
+        stand_in = awaiting if inspect.iscoroutinefunction(wrapper) else plain
         self._made.append((table, name, table.get(name), stand_in))
         table[name] = stand_in
 
