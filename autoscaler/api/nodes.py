@@ -114,7 +114,7 @@ class NodeReport:
             return f"it would be let go ({self._ending[node.id]}), but {obstacle}"
         idle = f"idle for {format_duration(seen.idle_s)}"
         if node.id in plan.kept:
-            return f"{idle}; kept: {plan.kept[node.id]}"
+            return f"{idle}, but kept: {plan.kept[node.id]}"
         if seen.idle_s < seen.idle_timeout:
             return f"{idle}; its idle timeout ends in {format_duration(seen.idle_timeout - seen.idle_s)}"
         return f"{idle}, but min_workers or waiting work needs it"

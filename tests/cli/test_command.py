@@ -16,7 +16,7 @@ import typer
 from autoscaler.cli import app, lifecycle
 from autoscaler.client.connection import Connection
 from autoscaler.client.discovery import running_loops
-from tests.support.processes import autoscaler, autoscaler_json, running_loop, write_yaml
+from tests.support.processes import autoscaler, running_loop, write_yaml
 from tests.support.world import types
 
 ROOT = Path(__file__).parents[2]
@@ -84,7 +84,7 @@ def test_with_json_logs_a_failure_to_start_is_json_too(tmp_path):
     assert (done.returncode, json.loads(done.stderr)["level"]) == (2, "error")
 
 
-def test_a_dry_run_beside_the_real_loop_shows_an_edit_and_changes_nothing(tmp_path):
+def test_a_dry_run_beside_the_real_loop_shows_an_edit_and_changes_nothing(tmp_path, cli):
     def files():
         """Readers of a SQLite file note themselves in its shared memory."""
         found = (tmp_path / "state").rglob("*")
@@ -100,7 +100,7 @@ def test_a_dry_run_beside_the_real_loop_shows_an_edit_and_changes_nothing(tmp_pa
             dry.wait_for(lambda: "would launch 2 x s" in dry.log())
             (entry,) = (each for each in running_loops() if each.dry_run)
             Connection(entry.address, entry.token()).call("DELETE", "/v1/requests/a")
-            assert autoscaler_json("status")["dry_run"] is False
+            assert json.loads(cli("status", "--json").out)["dry_run"] is False
         real.wait_ticks(2)
         assert files() == before
         assert (real.types("ready"), len(real.status()["requests"])) == (["s"], 1)
