@@ -141,7 +141,9 @@ class _Inquiry:
         yield "in use" if self._loop.context.engine else "requested", ", ".join(shares)
         yield "runs", describe_bundles(member.running) if member else ""
         yield "replaces", ", ".join(node.replaces)
-        yield from (("could save", each.description) for each in self._view.savings if node.id in each.node_ids)
+        for saving in self._view.savings:
+            if node.id in saving.node_ids:
+                yield "could save", f"{format_price(saving.dollars_an_hour)}: {saving.description}"
 
     def types(self) -> Iterator[Explanation]:
         for offer in self._view.snapshot.types:

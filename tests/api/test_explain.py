@@ -98,7 +98,7 @@ def test_a_drained_node_waits_for_its_work():
 def test_a_saving_is_shown_with_its_node():
     world = with_one_node()
     world.loop.view = replace(world.loop.view, savings=(Saving(("i-1",), 0.1, "a smaller one would do"),))
-    assert facts(world, "i-1")["could save"] == "a smaller one would do"
+    assert facts(world, "i-1")["could save"] == "$0.10/h: a smaller one would do"
 
 
 def test_a_node_that_is_gone_is_explained_from_its_events_even_after_a_restart():
