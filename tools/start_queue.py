@@ -132,6 +132,7 @@ def start_sge(site):
     site.wait_for(lambda: site.run("qconf", "-sh", check=False).returncode == 0, "sge_qmaster")
     site.run("qconf", "-as", "localhost")
     quick = {"schedule_interval": "0:0:1", "job_load_adjustments": "NONE", "schedd_job_info": "true"}
+    quick["queue_sort_method"] = "seqno"  # a job that names no queue goes to the first
     site.run("qconf", "-Msconf", site.write("scheduler", edited(site.run("qconf", "-ssconf").stdout, **quick)))
     environment = (
         f"pe_name smp\nslots {CPUS}\nuser_lists NONE\nxuser_lists NONE\nstart_proc_args NONE\nstop_proc_args NONE\n"

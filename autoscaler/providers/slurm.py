@@ -16,7 +16,7 @@ from autoscaler.providers.batch.provider import BatchProvider, Job
 from autoscaler.providers.batch.spec import JobSpec, ProviderSettings, check_types, clock_time, parse_walltime
 from autoscaler.providers.batch.tags import Tags
 
-_COLUMNS = "%i|%T|%V|%S|%e|%k|%r"  # the reason is free text, so it comes last
+_COLUMNS = "%i|%T|%V|%S|%e|%r|%j"  # the reason and other jobs' names are free text, so they come last
 _RECLAIMED = {"PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "TIMEOUT"}
 _PHASES = {
     **dict.fromkeys(("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING"), Phase.RUNNING),
@@ -27,7 +27,7 @@ _PHASES = {
 
 
 class Spec(JobSpec):
-    RESERVED = r"-[JaMW].*|-Q|--(job-name|comment|array|clusters?|wait|wrap|test-only|quiet)(=.*)?"
+    RESERVED = r"-[JaMW].*|-Q|--(job-name|array|clusters?|wait|wrap|test-only|quiet)(=.*)?"
 
     walltime: Annotated[float, read_by(partial(parse_walltime, has_minutes_and_seconds=True), float | str)] | None = (
         None
@@ -62,10 +62,6 @@ def create(settings: Settings, context: ProviderContext) -> Provider:
 class SlurmProvider(BatchProvider[Spec]):
     NAME, PROGRAMS, JOB_ID_VARIABLE = "slurm", ("sbatch", "squeue", "scancel"), "SLURM_JOB_ID"
 
-    @property
-    def _job_name(self) -> str:
-        return f"autoscaler.{self._context.cluster_name}"
-
     def _arguments(self, spec: Spec) -> Sequence[str]:
         # Slurm refuses two ways of asking for memory together. Of other flags the last one counts.
         memory = None if spec.flag(r"--mem(-per-.pu)?(=.*)?") else spec.memory
@@ -85,32 +81,32 @@ class SlurmProvider(BatchProvider[Spec]):
         return ["--nodes=1", "--ntasks=1", "--no-requeue", *given, *spec.flags]
 
     def _submit(self, arguments: Sequence[str], tags: Tags, script: str) -> str:
-        identity = f"--job-name={self._job_name}", f"--comment={tags}"
-        return self._run("sbatch", "--parsable", *arguments, *identity, stdin=script)
+        return self._run("sbatch", "--parsable", *arguments, f"--job-name={tags}", stdin=script)
 
     def _try_out(self, spec: Spec) -> None:
         self._run("sbatch", "--test-only", *self._arguments(spec), stdin="#!/bin/bash\ntrue\n")
 
     def _query(self) -> Sequence[Job]:
-        filters = "--all", "--states=all", f"--user={os.getuid()}", f"--name={self._job_name}"
+        filters = "--all", "--states=all", f"--user={os.getuid()}"
         lines = self._run("squeue", *filters, f"--format={_COLUMNS}", SLURM_TIME_FORMAT="%s").splitlines()
         # The heading tells an empty queue from a command that printed nothing.
         heading = next((index for index, line in enumerate(lines) if line.startswith("JOBID|")), None)
         if heading is None:
             raise AutoscalerError("squeue printed no table")
-        return [job for line in lines[heading + 1 :] if line.strip() and (job := _job(line))]
+        return [job for line in lines[heading + 1 :] if (job := _job(line))]
 
     def _cancel(self, numbers: Sequence[str]) -> None:
         self._run("scancel", "--quiet", *numbers)
 
 
 def _job(line: str) -> Job | None:
+    columns, _, name = line.rpartition("|")
+    if (tags := Tags.read(name.strip())) is None:
+        return None
     try:
-        number, state, submitted, started, ends, comment, reason = line.split("|", _COLUMNS.count("|"))
+        number, state, submitted, started, ends, reason = columns.split("|", 5)
     except ValueError:
         raise AutoscalerError(f"squeue printed a line that cannot be read: {shown(line)}") from None
-    if (tags := Tags.read(comment)) is None:
-        return None
     phase = Phase.BROKEN if "requeued held" in reason.replace("_", " ") else _PHASES.get(state, Phase.PENDING)
     detail = "" if state == "RUNNING" else state.lower() + ("" if reason in ("", "None") else f": {reason}")
     # While a job pends, its start and end are forecasts.

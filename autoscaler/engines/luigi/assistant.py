@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -37,11 +38,25 @@ class Announcing(luigi.RemoteScheduler):  # type: ignore[misc]
 
     def about(self) -> dict[str, Any]:
         counts = {"workers": self.worker.worker_processes, "busy_processes": len(self.worker._running_tasks)}
-        return {"pool": self.pool, "assistant": self.has_asked, **counts}
+        return {"pool": self.pool, **counts, **({"assistant": True} if self.has_asked else {})}
 
     def get_work(self, **call: Any) -> Any:
         self.has_asked = True
-        return super().get_work(**call, info=self.about())
+        reply = super().get_work(**call, info=self.about())
+        try:
+            if reply["task_id"] and reply["task_id"] not in self.worker._scheduled_tasks:
+                luigi.task_register.load_task(reply["task_module"], reply["task_family"], reply["task_params"])
+        except Exception:
+            # Luigi would let this end the worker, and with it the other tasks.
+            self.fail(call["worker"], reply["task_id"])
+            reply["task_id"] = None
+        return reply
+
+    def fail(self, name: str, task_id: str) -> None:
+        logging.getLogger("luigi-interface").exception("%s cannot be loaded", task_id)
+        kept = self.get_running_task_resources(task_id)["resources"]
+        outcome = {"status": "FAILED", "expl": json.dumps(traceback.format_exc())}
+        self.add_task(worker=name, task_id=task_id, resources=kept, assistant=True, **outcome)
 
     def ping(self, **call: Any) -> Any:
         return self.once.ping(**call, info=self.about())

@@ -44,7 +44,7 @@ class Seat:
 
     def shortfall(self, local: Resources) -> float:
         """How far it is from having room, from 0 to 1."""
-        return max((1 - self.free.get(name, 0) / amount for name, amount in local.items()), default=0.0)
+        return max([0.0, *(1 - self.free.get(name, 0) / amount for name, amount in local.items())])
 
 
 class Floor:
@@ -101,7 +101,13 @@ class Choice:
         asked = [None if task.id in floor.held else read_amounts(task.resources) for task in ranked]
         needs = {amounts: asker.needs(amounts, floor.rules) for amounts in set(asked) if amounts is not None}
         startable = {amounts: each for amounts, each in needs.items() if floor.can_start(asker, each)}
-        for task, amounts in zip(ranked, asked, strict=True) if startable else ():
+        claims_seen = -1
+        for task, amounts in zip(ranked, asked, strict=True):
+            if claims_seen != asker.claims:
+                # Claims only grow, so a worker that keeps all of its room need not hear the rest of a long backlog.
+                claims_seen = asker.claims
+                if not any(self._is_unclaimed(asker, each) for each in startable.values()):
+                    return None
             if task.id in floor.held:
                 self._claim(*floor.held[task.id])
             elif amounts is not None:
@@ -141,7 +147,7 @@ class Choice:
 
         That one may be stuck behind a long task, so after a while every worker that asks keeps room itself.
         """
-        nearest = min(holders, key=lambda seat: max(0.0, seat.shortfall(holders[seat].local)))
+        nearest = min(holders, key=lambda seat: seat.shortfall(holders[seat].local))
         if holders[nearest].local.fits_in(nearest.free):
             return nearest
         is_overdue = self._now - self._waiting_since.setdefault(task.id, self._now) > self._patience

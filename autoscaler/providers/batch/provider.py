@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 import tempfile
+import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -36,6 +37,7 @@ from autoscaler.providers.node_script import node_script
 LOGS_KEPT = 200
 _IDS_AT_ONCE = 500
 _LEAST_MARGIN = 120.0
+_ENDING_PATIENCE = 45.0  # by default Slurm gives a cancelled job 30 s to end
 # After these the queue may have taken the job, and only its answer was lost.
 _NO_VERDICT = re.compile(
     r"(?i)timed? ?out|commlib|socket|connect|unable to (contact|send)|failed receiving|zero bytes|transport endpoint"
@@ -184,7 +186,13 @@ class BatchProvider(Provider, Generic[SpecT]):
             raise failures[0]
 
     def close(self) -> None:
-        self._closed = True
+        """Waits for cancelled jobs to leave, so that the queue is empty when the user looks after `down`."""
+        self._closed, deadline = True, time.monotonic() + _ENDING_PATIENCE
+        jobs: Sequence[Job] = [*self._seen.values()]
+        with contextlib.suppress(AutoscalerError):
+            while any(job.phase is Phase.ENDING for job in jobs) and time.monotonic() < deadline:
+                time.sleep(0.5)
+                jobs = self._jobs()
 
     def _run(self, *command: str, stdin: str = "", **variables: str) -> str:
         return commands.run(command, self._settings.command_timeout, stdin, variables)

@@ -1,15 +1,15 @@
-"""What travels with a job, as one word that is safe in a job's name or comment."""
+"""What travels with a job, as one word that is safe in a job's name."""
 
 import hashlib
 from typing import NamedTuple, Self
 from urllib.parse import quote, unquote
 
 _MARK, _SEPARATOR = "as", "+"
-_LONGEST_TYPE = 300  # once encoded; Grid Engine takes 512 characters in all
+_LONGEST_TYPE = 90  # once encoded, so that the whole stays within the 255 characters of Slurm's accounting
 
 
 class Tags(NamedTuple):
-    type_name: str  # first, since qstat shows ten characters of a name
+    type_name: str  # first, since a queue's listing shows only the start of a name
     cluster: str
     token: str
     owner: str
@@ -30,7 +30,7 @@ def carried_name(type_name: str) -> str:
     """The name, or where that is too long for a job to carry, a digest by which it is found in the config."""
     if len(_encoded(type_name)) <= _LONGEST_TYPE:
         return type_name
-    return f"{type_name[:16]}~{hashlib.sha256(type_name.encode()).hexdigest()[:16]}"
+    return f"{_encoded(type_name)[:16].partition('=')[0]}~{hashlib.sha256(type_name.encode()).hexdigest()[:16]}"
 
 
 def _encoded(text: str) -> str:

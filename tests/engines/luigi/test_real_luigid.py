@@ -77,6 +77,28 @@ def test_each_task_runs_only_where_a_pool_holds_it(luigid):
     assert sorted(luigid.pools()) == ["A", "B", "C"]
 
 
+def test_a_stock_assistant_takes_a_pool_that_was_pushed_for_it(luigid):
+    flags = f"--module {MODULE} Task --assistant --worker-id A --workers 4 --worker-keep-alive --no-lock".split()
+    luigid.workers["A"] = luigid.spawn(sys.executable, "-m", "luigi", *flags, "--scheduler-url", luigid.address)
+    luigid.submit(luigid.task("four", {"units": 4}))
+    luigid.wait_for(lambda: any(each.get("assistant") for each in luigid.call("worker_list")))
+    assert not luigid.started()
+    luigid.call("add_worker", worker="A", info={"pool": {"units": 4}})
+    luigid.wait_for(luigid.started)
+    assert luigid.started() == {"four": "A"}
+
+
+def test_a_task_whose_module_is_missing_fails_alone(luigid):
+    luigid.join(A="units=2")
+    luigid.submit(luigid.task("innocent"))
+    luigid.wait_for(luigid.started)
+    theirs = {"task_id": "Theirs", "family": "Theirs", "module": "not_installed", "resources": {"units": 1}}
+    luigid.call("add_task", worker="another team", **theirs)
+    assert luigid.wait_for(lambda: luigid.call("task_list", status="FAILED"))["Theirs"]["resources"] == {"units": 1}
+    assert "not_installed" in luigid.call("fetch_error", task_id="Theirs")["error"]
+    luigid.finish("innocent")
+
+
 def test_a_stream_of_small_tasks_does_not_starve_a_big_one(luigid):
     luigid.join(A="units=4")
     luigid.submit(*(luigid.task(f"small{n}", {"units": 1}) for n in range(12)))

@@ -120,12 +120,12 @@ def test_resources_that_the_job_would_not_get_are_doubted(queue, resources, reme
     assert config_of(queue, remedy, resources).warnings == ()
 
 
-@pytest.mark.parametrize("name", ["q_1day", "7", "a+b=3D %41", "/:@\\*?|,", "x" * 200, "é" * 50, "🐳" * 200])
-def test_any_name_travels_in_what_grid_engine_allows(name):
+@pytest.mark.parametrize("name", ["q_1day", "7", "a+b=3D %41", "/:@\\*?|,", "x" * 90, "x" * 200, "é" * 50, "🐳" * 200])
+def test_any_name_travels_in_what_both_queues_allow(name):
     tags = Tags(carried_name(name), "c" * 63, "t" * 32, "o" * 36, "f" * 16)
     word = str(tags)
     assert Tags.read(word) == tags
-    assert word.isascii() and len(word) <= 512 and not set(word) & set("\n\t\r /:@\\*?%|,")
+    assert word.isascii() and len(word) <= 255 and not set(word) & set("\n\t\r /:@\\*?%|,")
 
 
 @pytest.mark.parametrize(
@@ -192,8 +192,8 @@ def test_jobs_that_were_taken_before_a_refusal_are_returned(order_of, command, t
 )
 def test_slurms_rarer_states(order_of, command, state, reason, phase, reclaimed):
     provider, _ = order_of(config_of("slurm"))
-    row = f"7|{state}|100|N/A|N/A|{Tags('t', 'default', 'token', 'owner', 'f')}|{reason}"
-    command("squeue", f"echo 'JOBID|STATE'; echo '{row}'")
+    row = f"7|{state}|100|N/A|N/A|{reason}|{Tags('t', 'default', 'token', 'owner', 'f')}"
+    command("squeue", f"echo 'JOBID|STATE'; echo '8|RUNNING|1|2|3|None|a|job with\ntwo lines'; echo '{row}'")
     assert [(each.phase, each.reclaimed) for each in provider.list()] == [(phase, reclaimed)]
 
 

@@ -1,0 +1,15 @@
+# Dask workers as Grid Engine jobs: HeterogeneousCluster("configs/sge.yaml"). See docs/batch-queues.md.
+cluster_name: sge-demo
+max_workers: 48
+idle_timeout: 1m
+join_timeout: 30m  # a job that is still queued by then is cancelled
+provider: {type: sge}
+available_instance_types:
+  default:
+    resources: {CPU: 1, memory: 1GiB}
+    node_config: {walltime: "1:00:00"}  # add `queue:` to choose one
+  q_1day:
+    resources: {CPU: 1, memory: 2GiB, q_1day: 1}  # tasks ask for it with resources={"q_1day": 1}
+    dedicated: true
+    max_workers: 2
+    node_config: {queue: q_1day, walltime: "24:00:00"}
