@@ -101,6 +101,10 @@ def test_each_ignored_key_gets_one_warning_with_its_line(load):
         ("provider: {type: gcp, project_id: null}", "provider.type: nodes cannot be launched on 'gcp'"),
         ("provider: {type: local, head_ip: 10.0.0.1}", "provider.head_ip"),
         ("worker_start_ray_commands: ['ray start --redis-address=$RAY_HEAD_IP:6379']", "worker_start_ray_commands"),
+        (
+            "  kept: {node_config: {InstanceMarketOptions: {SpotOptions: {SpotInstanceType: persistent}}}}",
+            "available_node_types.kept.node_config.InstanceMarketOptions.SpotOptions.SpotInstanceType",
+        ),
         ("  half: {resources: {CPU: 0.5}}", "available_node_types.half.resources.CPU"),
     ],
 )
@@ -156,7 +160,7 @@ def test_a_file_from_before_node_types_has_one_type(load):
 def run_setup(kind, home):
     """The lines that the type's commands write to ~/out, on a node with no ~/.bashrc yet."""
     script = node_script(kind, "true", owns_machine=False)
-    environment = {"HOME": str(home), "PATH": os.environ["PATH"]}
+    environment = {"HOME": str(home), "PATH": f"{home}:{os.environ['PATH']}"}
     done = subprocess.run(
         ["bash", "-c", script], env=environment, stdin=subprocess.DEVNULL, capture_output=True, start_new_session=True
     )
@@ -183,6 +187,18 @@ def test_commands_run_in_rays_order_and_each_sees_the_last_ones_bashrc(load, tmp
     head, cpu = config.types
     assert run_setup(head, tmp_path) == (0, ["it's", "$two lines!", "common"])
     assert run_setup(cpu, tmp_path) == (3, ["it's", "$two lines!", "own"])
+
+
+def test_a_command_has_the_groups_that_the_last_one_joined(load, tmp_path):
+    stand_ins = {
+        "id": 'case "$*" in -un) echo me ;; "-G me") echo 1 $(cat ~/joined) ;; *) echo 1 ;; esac',
+        "sudo": 'if [ "$2" != true ]; then echo "sudo as $4" >> ~/out; shift 5; "$@"; fi',
+    }
+    for name, script in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{script}")
+        (tmp_path / name).chmod(0o755)
+    config = load(TYPES, "initialization_commands: [echo 2 | tee ~/joined > ~/out, echo next >> ~/out]")
+    assert run_setup(config.types[1], tmp_path) == (0, ["2", "sudo as me", "next"])
 
 
 def test_an_edit_to_the_image_or_the_start_commands_replaces_nodes(load):

@@ -1,6 +1,5 @@
 """Reads Ray's cluster files, by translating them to the native schema. Native keys may stand beside Ray's."""
 
-import re
 from typing import Any
 
 from autoscaler.config.document import Document
@@ -69,11 +68,11 @@ def _engine(top: Part) -> object:
 
 
 def _cluster_name(top: Part) -> dict[str, Any]:
-    """Ray takes any text, while here the name is also a folder's."""
+    """Ray takes spaces, while here the name is also a folder's."""
     written = top.take("cluster_name")
     if not isinstance(written, str):
         return {"cluster_name": written}
-    name = re.sub(r"[^\w.-]+", "-", written, flags=re.ASCII).strip(".-") or written
-    if name != written:
+    name = written.strip().replace(" ", "-")
+    if name != written.strip():
         top.warn("cluster_name", f"is taken as {name}")
     return {"cluster_name": name}

@@ -19,6 +19,15 @@ _PASSED_IN = (
 # Ray gives each command a fresh interactive login shell, and files rely on that: one command edits ~/.bashrc for the
 # next. The line break lets a command end in a comment.
 _LOGIN_SHELL = """bash --login -i -c '. ~/.bashrc; export OMP_NUM_THREADS=1 PYTHONWARNINGS=ignore; ('"$1"$'\\n)'"""
+# Over SSH each command is a new login, so `usermod -aG docker` takes effect for the next. Here sudo does that.
+_LOGGED_IN_ANEW = """\
+groups_of() { id -G "$@" | tr ' ' '\\n' | sort; }
+anew() {
+  if [ "$(groups_of)" != "$(groups_of "$(id -un)")" ] && sudo -n true 2>/dev/null; then
+    set -- sudo -n -E -u "$(id -un)" -- "$@"
+  fi
+  "$@"
+}"""
 _DEFAULT_START = ['ulimit -n 65536; ray start --address="$RAY_HEAD_ADDRESS" --object-manager-port=8076']
 _SHARED_MACHINE = "these workers share their machines, where `ray stop` and fixed ports would hit other nodes"
 _FOR_THE_HEAD = dict.fromkeys(("head_image", "head_run_options"), "the head is yours to start")
@@ -52,12 +61,10 @@ class _Container:
         return container
 
     def start(self) -> list[str]:
-        image, name, tool = shlex.quote(self.image), shlex.quote(self.name), '"${container_tool[@]}"'
+        image, name, tool = shlex.quote(self.image), shlex.quote(self.name), f"anew {self.tool}"
         options = " ".join(option.strip() for option in (*self.options, *self.worker_options))
-        # A user whom initialization_commands added to the docker group is in it only from the next login.
         lines = [
-            f"container_tool=({self.tool}) detected=()",
-            f"{self.tool} info >/dev/null 2>&1 || container_tool=(sudo -n -E {self.tool})",
+            "detected=()",
             ("" if self.always_pull else f"{tool} image inspect {image} >/dev/null 2>&1 || ") + f"{tool} pull {image}",
         ]
         if self.detects_gpus:
@@ -106,7 +113,8 @@ class WorkerCommands:
             return f"{'on_host' if command.startswith(container.tool) else 'in_ray_shell'} {shlex.quote(command)}"
 
         return [
-            f"on_host() {{ {_LOGIN_SHELL}; }}",
+            _LOGGED_IN_ANEW,
+            f"on_host() {{ anew {_LOGIN_SHELL}; }}",
             *(f"on_host {shlex.quote(command)}" for command in first),
             *(container.start() if container.image else ['in_ray_shell() { on_host "$1"; }']),
             *map(call, setup),

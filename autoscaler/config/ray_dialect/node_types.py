@@ -77,7 +77,16 @@ def _single_type(top: Part, commands: WorkerCommands, cloud: str) -> dict[str, A
 def _node_config(part: Part) -> dict[str, Any]:
     for key in ("MinCount", "MaxCount"):
         part.ignore(key, "each launch has its own count")
-    return {key: part.take(key) for key in part.unread()}
+    if part.flag("DisableApiTermination"):
+        part.refuse("DisableApiTermination", "would keep idle nodes from being terminated")
+    market = part.part("InstanceMarketOptions")
+    spot = market.part("SpotOptions")
+    for key, usual in (("SpotInstanceType", "one-time"), ("InstanceInterruptionBehavior", "terminate")):
+        if spot.text(key) not in (None, usual):
+            spot.refuse(key, f"only {usual} is supported, as EC2 would bring back nodes that were given up")
+    market.put_back("SpotOptions", spot.take_all())
+    part.put_back("InstanceMarketOptions", market.take_all())
+    return part.take_all()
 
 
 def _with_local_size(entry: dict[str, Any]) -> dict[str, Any]:

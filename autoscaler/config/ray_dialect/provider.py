@@ -44,7 +44,7 @@ def _keys_of(name: str, part: Part, provider_keys: ProviderKeys) -> Collection[s
     try:
         return provider_keys(name)
     except BadInput as error:
-        if name not in _RAYS_OTHER_CLOUDS and "did you mean" in str(error):
+        if name not in _RAYS_OTHER_CLOUDS:
             raise error.under("provider", "type") from None
     part.refuse("type", f"nodes cannot be launched on {shown(name)}; plan and simulate work without a provider")
     return None

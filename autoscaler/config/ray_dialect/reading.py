@@ -57,8 +57,12 @@ class Part:
         self._asked_for.add(key)
         return self._unread.pop(key, None)
 
+    def take_all(self) -> dict[str, Any]:
+        return {key: self.take(key) for key in self.unread()}
+
     def put_back(self, key: str, value: object) -> None:
-        self._unread[key] = value
+        if value != {}:
+            self._unread[key] = value
 
     def part(self, key: str) -> "Part":
         return self.holding(key, self.take(key) or None)
@@ -114,7 +118,7 @@ class Part:
             if hint and strict:
                 raise self.error(str(key), f"unknown key{hint}")
             self.ignore(key, ignored.get(key, f"it has no meaning here{hint}"))
-        return {key: self.take(key) for key in self.unread()}
+        return self.take_all()
 
     def ignore(self, key: str, why: str) -> None:
         """A key that is empty or false asks for nothing, so nothing is lost."""
