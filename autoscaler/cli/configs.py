@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from autoscaler.cli.options import AsJson, ConfigPath, Online, StateDir
-from autoscaler.cli.terminal import complain, plural, printable, show
+from autoscaler.cli.terminal import complain, printable, show
 from autoscaler.client.connection import connect
 from autoscaler.model.errors import BadInput, describe_error, did_you_mean, shown
+from autoscaler.model.values import plural
 
 if TYPE_CHECKING:
     from autoscaler.config.cluster import Config

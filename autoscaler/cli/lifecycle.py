@@ -11,6 +11,7 @@ from autoscaler.cli.logs import LogFormat, log_to_stderr
 from autoscaler.cli.options import ConfigPath, StateDir
 from autoscaler.cli.terminal import printable
 from autoscaler.model.errors import AutoscalerError, BadInput, describe_error
+from autoscaler.model.values import plural
 
 if TYPE_CHECKING:
     from autoscaler.service.runtime import Service
@@ -96,10 +97,10 @@ def down(
     count = len(shutdown.instance_ids())
     if not yes:
         try:
-            answer = input(f"Stop cluster {name} and terminate its {count} instances, busy or not? [y/N] ")
+            answer = input(f"Stop cluster {name} and terminate its {plural(count, 'instance')}, busy or not? [y/N] ")
         except EOFError:
             raise BadInput("there is nobody to ask, so nothing was done; pass --yes") from None
         if answer.strip().lower() not in ("y", "yes"):
             raise AutoscalerError("nothing was done")
     shutdown.carry_out()
-    print(f"cluster {name} is down; {count} instances were terminated")
+    print(f"cluster {name} is down; terminated {plural(count, 'instance')}")

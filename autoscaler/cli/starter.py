@@ -120,7 +120,7 @@ _TEMPLATE = """\
 cluster_name: {name}
 max_workers: 10              # the most nodes, all types together
 max_hourly_cost: 5           # dollars
-idle_timeout: 5m             # how long a node may idle before it is let go
+idle_timeout: auto           # how long a node may idle before it is let go, or a time such as 5m
 
 provider:
 {provider}

@@ -6,9 +6,9 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from autoscaler.cli.terminal import plural, styled, table
+from autoscaler.cli.terminal import styled, table
 from autoscaler.model.lifecycle import State
-from autoscaler.model.values import format_duration, format_price
+from autoscaler.model.values import format_duration, format_price, plural
 
 Json = dict[str, Any]
 

@@ -20,10 +20,6 @@ def complain(level: str, message: str) -> None:
     print(f"{level}: " + "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
-
-
 def local_time(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
 

@@ -79,11 +79,11 @@ class Connection:
             link.close()
 
 
-def connect() -> Connection:
+def connect(finds_dry_run: bool = True) -> Connection:
     address = os.environ.get("AUTOSCALER_ADDRESS", "").strip().rstrip("/")
     if address and "://" not in address:
         address = f"http://{address}"
-    loop = next(iter(_at(address)), None) if address else _only_loop()
+    loop = next(iter(_at(address)), None) if address else _only_loop(finds_dry_run)
     token = os.environ.get("AUTOSCALER_TOKEN", "").strip() or (loop.token() if loop else "")
     certificate = os.environ.get("AUTOSCALER_CA_FILE") or (loop.certificate if loop else None)
     return Connection(loop.address if loop else address, token, certificate)
@@ -93,9 +93,9 @@ def _at(address: str) -> list[RunningLoop]:
     return [loop for loop in running_loops() if loop.address == address.replace("//localhost:", "//127.0.0.1:")]
 
 
-def _only_loop() -> RunningLoop:
+def _only_loop(finds_dry_run: bool) -> RunningLoop:
     loops = running_loops()
-    loops = [loop for loop in loops if not loop.dry_run] or loops
+    loops = [loop for loop in loops if not loop.dry_run] or (loops if finds_dry_run else [])
     if not loops:
         raise LoopNotRunning(f"no autoscaler loop is running. {_HOW_TO_START}")
     if len(loops) > 1:

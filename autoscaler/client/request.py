@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
-from autoscaler.client.connection import Connection, LoopNotRunning, NotFound, connect
+from autoscaler.client.connection import LoopNotRunning, NotFound, connect
 from autoscaler.model.amounts import CPU, UNIT, Resources
 from autoscaler.model.demand import DEFAULT_REQUEST, Bundles, Shape, counted
 from autoscaler.model.errors import AutoscalerError, BadInput, shown
@@ -52,13 +52,12 @@ def request_resources(
 class ResourceRequest:
     """Made by `request_resources`."""
 
-    def __init__(
-        self, bundles: Bundles, name: str, ttl: Seconds | None, priority: int, find: Callable[[], Connection] = connect
-    ) -> None:
+    def __init__(self, bundles: Bundles, name: str, ttl: Seconds | None, priority: int) -> None:
         self.name = _argument("name", parse_name, name)
         self._ttl = None if ttl is None else _argument("ttl", parse_positive_duration, _seconds(ttl))
         self._priority = _argument("priority", parse_priority, priority)
-        self._find, self._connection = find, find()
+        # A dry run would accept the request and buy nothing, so it has to be named by its address.
+        self._connection = connect(finds_dry_run=False)
         self._path = f"/v1/requests/{quote(self.name, safe='')}"
         self._changing = threading.RLock()
         self._block_ended: threading.Event | None = None
@@ -175,7 +174,7 @@ class ResourceRequest:
             return self._connection.call(method, path, body, query)
         except LoopNotRunning:
             # A loop that has restarted may listen elsewhere.
-            if (found := self._find()) == self._connection or found.token != self._connection.token:
+            if (found := connect(finds_dry_run=False)) == self._connection or found.token != self._connection.token:
                 raise
             self._connection = found
             return found.call(method, path, body, query)

@@ -128,8 +128,8 @@ class ConfigFile(Section):
     """The most nodes, all types together."""
     max_hourly_cost: Price | None = None
     """The most dollars an hour, all types together."""
-    idle_timeout: IdleTimeout = 300.0
-    """How long a node may idle before it is drained, or auto."""
+    idle_timeout: IdleTimeout = "auto"
+    """How long a node may idle before it is drained. auto adapts it, and turns the other cost-saving policies on."""
     interval: PositiveDuration = 5.0
     """The time between decisions."""
     join_timeout: PositiveDuration = 600.0

@@ -71,7 +71,7 @@ class Loop:
         self.inventory, self.presence = Inventory(context, adopt, dry_run), Presence(context)
         self._requests, self._survey = RequestLog(context, self.leases), Survey(context)
         self._launcher, self._retirer = Launcher(context), Retirer(context)
-        self._second_look, self._thrift = SecondLook(context), Thrift(context, self._retirer)
+        self._second_look, self.thrift = SecondLook(context), Thrift(context, self._retirer)
         self._departures = Departures(context, self._retirer, self.steering)
         self.cost_history: deque[tuple[float, float]] = deque(maxlen=COST_CHANGES_KEPT)  # (from when, $/hour)
         self._ledger_problem: str | None = None
@@ -137,7 +137,7 @@ class Loop:
             progress=progress,
             held_up=held_up,
             standing=context.journal.current(),
-            savings=self._thrift.savings,
+            savings=self.thrift.savings,
             call_errors=dict(context.calls.errors),
             ticks=self.view.ticks + 1,
             tick_seconds=time.perf_counter() - started,
@@ -162,7 +162,7 @@ class Loop:
         kept = {node_id for lease in leases for node_id in lease.keeps}
         snapshot = self._survey.snapshot(observation, [lease.request for lease in leases], kept)
         if observation is not None:
-            snapshot = self._thrift.before_planning(snapshot)
+            snapshot = self.thrift.before_planning(snapshot)
         plan = self._planner(snapshot)
         if (trusted := self._second_look.without_doubtful(snapshot, plan)) is not None:
             plan = self._planner(trusted)
@@ -196,7 +196,7 @@ class Loop:
                 purchases += rollout.successors(context, snapshot, plan, purchases)
                 self._departures.release_idle(plan)
             self._departures.release_leaving(snapshot, plan)
-            purchases += self._thrift.after_planning(snapshot, plan, purchases, may_act=may_launch)
+            purchases += self.thrift.after_planning(snapshot, plan, purchases, may_act=may_launch)
         if not paused:
             self._departures.release_overdue(overdue)
             if self.presence.has_given_up:

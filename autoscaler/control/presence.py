@@ -7,7 +7,7 @@ from autoscaler.control.records import Exit, NodeRecord
 from autoscaler.model.amounts import CPU, MEMORY, Resources
 from autoscaler.model.errors import describe_error
 from autoscaler.model.lifecycle import State
-from autoscaler.model.values import format_duration, format_price
+from autoscaler.model.values import format_duration, format_price, plural
 
 STALE_AFTER = 30.0
 REMIND_EVERY = 900.0
@@ -105,7 +105,7 @@ class Presence:
         lasting = f" for {format_duration(blind_for)}" if blind_for >= REMIND_EVERY else ""
         message = (
             f"the engine is silent{lasting} ({cause}), so nothing is terminated; "
-            f"{len(fleet.nodes)} nodes cost {format_price(fleet.hourly_cost)} meanwhile"
+            f"meanwhile it costs {format_price(fleet.hourly_cost)} to keep {plural(len(fleet.nodes), 'node')}"
         )
         reminder = int(blind_for // REMIND_EVERY) if fleet.nodes else 0
         self._context.journal.standing("engine", [(str(reminder), message)])

@@ -9,7 +9,7 @@ from autoscaler.control.leases import Leases
 from autoscaler.control.records import Lease
 from autoscaler.model.demand import Kind, describe_bundles
 from autoscaler.model.lifecycle import State
-from autoscaler.model.values import format_duration
+from autoscaler.model.values import format_duration, plural
 from autoscaler.planner.snapshot import Cause, Plan, Snapshot
 
 
@@ -86,9 +86,9 @@ def assess(leases: Iterable[Lease], snapshot: Snapshot, plan: Plan, held_up: Map
         name = lease.request.name
         nodes = serving.get(name, {})
         booting = sum(not is_ready for is_ready in nodes.values())
-        reason = waits.get(name) or (f"{booting} of its {len(nodes)} nodes are booting" if booting else "")
+        reason = waits.get(name) or (f"booting: {booting} of its {plural(len(nodes), 'node')}" if booting else "")
         standing = Standing.IMPOSSIBLE if name in impossible else Standing.WAITING if reason else Standing.MET
         progress[name] = Progress(
-            lease.revision, standing, reason or f"{len(nodes)} ready nodes cover it", tuple(nodes)
+            lease.revision, standing, reason or f"covered by {plural(len(nodes), 'ready node')}", tuple(nodes)
         )
     return progress

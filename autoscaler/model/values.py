@@ -97,3 +97,7 @@ def format_price(dollars_an_hour: float) -> str:
     if dollars_an_hour < 1:
         text = f"{dollars_an_hour:.4f}".removesuffix("0").removesuffix("0")
     return f"${text}/h"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)

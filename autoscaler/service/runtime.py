@@ -25,7 +25,7 @@ from autoscaler.control.ports.provider import ProviderContext
 from autoscaler.control.teardown import terminate_all
 from autoscaler.model.errors import AutoscalerError, BadInput, describe_error
 from autoscaler.model.lifecycle import State
-from autoscaler.model.values import format_price
+from autoscaler.model.values import format_price, plural
 from autoscaler.service.plugins import create_engine, create_provider, find_plugin, read_config
 from autoscaler.service.state_folder import StateFolder
 from autoscaler.sim.recorder import Recorder
@@ -172,10 +172,10 @@ class Service:
             log.error("%s", describe_error(error))
         if self._terminate_on_exit or context.provider.stops_nodes_on_exit:
             if ended := terminate_all(context.provider, self.loop.ledger, self.loop.clock.now, context.fleet.owners):
-                log.info("terminated %d nodes, as the loop is stopping", len(ended))
+                log.info("terminated %s, as the loop is stopping", plural(len(ended), "node"))
         elif context.fleet.nodes:
-            message = "%d nodes keep running at %s; start the loop again, or end them with `autoscaler down`"
-            log.warning(message, len(context.fleet.nodes), format_price(context.fleet.hourly_cost))
+            message = "leaving %s running at %s; start the loop again, or run `autoscaler down`"
+            log.warning(message, plural(len(context.fleet.nodes), "node"), format_price(context.fleet.hourly_cost))
 
 
 def claim_for_cluster(ledger: Ledger, config: Config, folder: StateFolder) -> None:

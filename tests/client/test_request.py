@@ -43,6 +43,12 @@ def test_with_no_loop_the_error_says_how_to_start_one():
     assert (done.returncode, "autoscaler run CONFIG" in done.stderr) == (1, True)
 
 
+def test_a_dry_run_swallows_no_request():
+    config = {"provider": "local", "available_instance_types": CATALOGUE}
+    with Service(config_reader(config), dry_run=True), pytest.raises(LoopNotRunning):
+        request_resources(num_cpus=1)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

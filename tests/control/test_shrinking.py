@@ -80,7 +80,7 @@ def test_a_silent_engine_terminates_nothing_and_the_log_says_what_that_costs():
     world.engine.fault = failing("observe")
     world.run_to(3000)
     assert world.alive() == ["s", "s"]
-    assert "2 nodes cost $0.40/h" in world.loop.health_problems()[0]
+    assert "$0.40/h to keep 2 nodes" in world.loop.health_problems()[0]
     assert len(world.log("engine")) == 4
     world.engine.fault = failing()
     world.run_to(3295)
