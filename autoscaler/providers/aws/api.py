@@ -130,6 +130,8 @@ def _translated(action: str, error: Any) -> AwsError:
         found = error.response.get("Error", {})
         detail = str(found.get("Message") or "").partition(" Encoded authorization failure message")[0]
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        if "<html" in detail.lower():
+            detail = "the server answered with an error page"
         return AwsError(action, found.get("Code") or str(status), _one_line(detail), status)
     if isinstance(error, _CREDENTIAL_ERRORS):
         advice = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or provider.profile"

@@ -13,7 +13,7 @@ from autoscaler.model.catalogue import InstanceType, Market, Offering, PriceSour
 from autoscaler.model.errors import KeyPath
 from autoscaler.providers.aws.cache import Cache
 from autoscaler.providers.aws.hardware import Hardware, quota_group
-from autoscaler.providers.aws.node_config import drift_parameters, parameters_of
+from autoscaler.providers.aws.node_config import drift_parameters, is_type_name, parameters_of
 from autoscaler.providers.aws.patterns import Pattern, pattern_of
 from autoscaler.providers.aws.settings import Settings
 
@@ -170,15 +170,16 @@ def _looked_up(entry: Entry) -> Resources:
 def resolve_offline(config: Config) -> Resolved:
     """From the price file's size columns, and from what earlier runs have looked up."""
     cache, rows, written = Cache(settings_of(config)), read_price_file(config), written_entries(config)
-    hardware = {name: _from_row(name, row) for name, row in rows.items() if row.cpus and row.memory}
-    hardware |= cached_hardware(cache, cache.values(HARDWARE))
+    hardware = {name: _from_row(name, row) for name, row in rows.items() if row.cpus and row.memory and is_type_name(name)}
+    looked_up, has_sizes = cache.values(HARDWARE), bool(hardware)
+    hardware |= cached_hardware(cache, looked_up)
     entries, completer = expanded(written, hardware), Completer(config, cache)
     advice = "give a price_file with size columns, or run `autoscaler validate --online` once"
     found = {entry.key for entry in entries}
     warnings = [
-        config.document.located(f"matches no type that is known offline; {advice}", entry.at())
+        config.document.located(f"the types that it stands for are not known offline; {advice}", entry.at())
         for entry in written
-        if entry.key not in found
+        if entry.pattern and not looked_up.keys() & {entry.pattern.glob, "*"} and not (has_sizes and entry.key in found)
     ]
     warnings += [
         config.document.located(f"its size is not known offline; declare its resources, {advice}", entry.at())

@@ -34,6 +34,8 @@ class Diagnosis:
         resolution = Resolution(self._config, self._api.region, self._lookups)
         self._attempt(resolution.look_up)
         self._problems += [*map(self._described, resolution.problems), *resolution.doubts]
+        for entry in resolution.failed.values():
+            self._attempt(partial(self._check_groups, entry, []), entry)
         # One type speaks for a pattern, since dry runs count against the rate limit of launches.
         samples = {entry.key: (entry, places) for entry, places in resolution.entries if entry.kind.max_workers != 0}
         for entry, places in samples.values():

@@ -61,6 +61,10 @@ class Hardware:
         )
 
     @property
+    def has_gpu_slice(self) -> bool:
+        return self.gpu_share < self.gpus
+
+    @property
     def nominal(self) -> Resources:
         return Resources.of({CPU: self.cpus, MEMORY: self.memory, GPU: self.gpus, NEURON_CORES: self.neuron_cores})
 

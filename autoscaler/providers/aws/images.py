@@ -40,7 +40,7 @@ def _default_parameter(is_dlami: bool, hardware: Hardware | None, run_as: str) -
     else:
         template = _UBUNTU if is_ubuntu else _AMAZON_LINUX
     lacks = f"drivers for {maker} GPUs" if maker not in ("", "NVIDIA") else None
-    if hardware and hardware.gpu_share < hardware.gpus:
+    if hardware and hardware.has_gpu_slice:
         lacks = "GRID driver, which a slice of a GPU needs"
     return _filled(template, hardware, "ubuntu-24.04" if is_ubuntu else "amazon-linux-2023"), lacks
 

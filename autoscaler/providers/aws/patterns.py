@@ -28,7 +28,7 @@ class Pattern:
         return (
             fnmatchcase(hardware.name, self.glob)
             and series(hardware.name) != "mac"  # sold only as dedicated hosts
-            and not (self.glob == "*" and series(hardware.name) in _ONLY_BY_NAME)
+            and not (self.glob == "*" and (series(hardware.name) in _ONLY_BY_NAME or hardware.has_gpu_slice))
             and (not self.architectures or hardware.architecture in ("", *self.architectures))
             and all(least <= amounts[name] * UNIT <= most for name, (least, most) in self.bounds.items())
         )

@@ -29,11 +29,11 @@ class Resolution:
         self.doubts: list[str] = []  # EC2 will refuse a type, which is no reason to abandon the others
         self.warnings: list[str] = []
         self.entries: list[tuple[Entry, list[Place]]] = []
-        self._failed: set[str] = set()
+        self.failed: dict[str, Entry] = {}
 
     def look_up(self) -> None:
         written = [self._with_template(entry) for entry in catalogue.written_entries(self._config)]
-        written = [entry for entry in written if entry.key not in self._failed]
+        written = [entry for entry in written if entry.key not in self.failed]
         hardware = self._lookups.hardware({each.pattern.glob if each.pattern else each.ec2_type for each in written})
         entries = catalogue.expanded(written, hardware)
         zones = self._lookups.zones({entry.ec2_type for entry in entries})
@@ -41,9 +41,9 @@ class Resolution:
             if entry.kind.max_workers == 0:
                 # Never launched, like the head's type in a Ray file, so nothing about it can be a problem.
                 self.entries.append((entry, [Place()]))
-            elif not (entry.pattern and entry.key in self._failed):
+            elif not (entry.pattern and entry.key in self.failed):
                 self._add(entry, zones.get(entry.ec2_type, set()))
-        found = {entry.key for entry, _ in self.entries} | self._failed
+        found = {entry.key for entry, _ in self.entries} | self.failed.keys()
         for entry in written:
             if entry.pattern and entry.key not in found:
                 message = f"matches no type that {self._region} sells for its zones, market and image"
@@ -116,7 +116,8 @@ class Resolution:
         subnets = node_config.subnets_of(entry.kind, self._settings, entry.parameters)
         places = self._lookups.places(subnets)
         if missing := sorted(set(subnets) - {place.subnet for place in places}):
-            raise BadInput(f"{self._region} has no subnet {', '.join(missing)}")
+            at = ("provider", "subnets") if subnets == self._settings.subnets else ()
+            raise BadInput(f"{self._region} has no subnet {', '.join(missing)}", *at)
         placed_in = entry.parameters.get("Placement", {}).get("AvailabilityZone")
         zones = [placed_in] if placed_in else self._settings.availability_zones
         if not places:
@@ -173,10 +174,10 @@ class Resolution:
         try:
             yield
         except BadInput as error:
-            self.problems.append(error.under(*entry.at(*keys)))
-            self._failed.add(entry.key)
+            self.problems.append(error if error.at[:1] == ("provider",) else error.under(*entry.at(*keys)))
+            self.failed[entry.key] = entry
         except AwsError as error:
             if error.is_passing or error.is_not_signed_in:
                 raise
             self.problems.append(error)
-            self._failed.add(entry.key)
+            self.failed[entry.key] = entry

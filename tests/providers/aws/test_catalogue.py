@@ -22,6 +22,7 @@ m6g.xlarge,4,16384,0,,arm64,0.154
 t3.xlarge,4,16384,0,,x86_64,0.1664
 g5.xlarge,4,16384,1,A10G,x86_64,1.006
 g6f.xlarge,4,16384,0,L4,x86_64,0.2375
+Total,22,90112,1,,,1.8519
 """
 
 
@@ -194,6 +195,8 @@ def test_a_pattern_stands_for_its_types_and_an_explicit_entry_wins(account):
         ("any", {"cpu": {"min": 4}, "GPU": 0}, ["m6i.xlarge"]),
         ("any", {"memory": ["8GiB", "15GiB"]}, ["m6i.large"]),
         ("any", {"GPU": {"min": 1}}, ["g5.xlarge"]),
+        ("any", {"CPU": {"min": 4}}, ["g5.xlarge", "m6i.xlarge"]),
+        ("g*", {"GPU": {"max": 0.5}}, ["g6f.xlarge"]),
         ("any", {"architecture": "aarch64"}, ["m6g.xlarge"]),
         ("t3.*", {"CPU": 4}, ["t3.xlarge"]),
     ],
@@ -207,9 +210,12 @@ def test_a_price_file_sizes_and_expands_offline(price_file, name, match, expecte
 def test_offline_commands_know_what_was_looked_up_and_say_what_was_not(account, pricing):
     written = {"m5.large": {}, "m6i.*": {}}
     assert [warning.split(": ")[2][:19] for warning in resolve_types(aws_config(written)).warnings] == [
-        "matches no type tha",
+        "the types that it s",
         "its size is not kno",
     ]
+    account.start({"m5.large": {}, "m6i.large": {}})
+    (warning,) = resolve_types(aws_config(written)).warnings
+    assert "m6i.*: the types that it stands for are not known" in warning
     online, offline = account.start(written), resolve_types(aws_config(written))
     assert offline.warnings == ()
     assert [(kind.resources, kind.price) for kind in offline.types] == [(k.resources, k.price) for k in online.values()]

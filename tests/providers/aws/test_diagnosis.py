@@ -47,6 +47,13 @@ def test_every_problem_is_listed_at_once(account, ec2):
         assert expected in problems
 
 
+def test_a_wrong_shared_subnet_is_told_once_and_hides_nothing(account):
+    provider = {"subnets": ["subnet-00000000"], "security_groups": ["sg-00000000"]}
+    problems = "\n".join(diagnose(account, {"m5.large": {}, "c5.*": {}}, provider))
+    assert (problems.count("has no subnet"), "provider.subnets" in problems) == (1, True)
+    assert "there is no security group sg-00000000" in problems
+
+
 def test_bad_credentials_are_told_once(account, ec2):
     ec2.refuse("DescribeInstances", "AuthFailure")
     (problem,) = diagnose(account)
