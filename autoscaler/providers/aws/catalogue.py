@@ -170,7 +170,9 @@ def _looked_up(entry: Entry) -> Resources:
 def resolve_offline(config: Config) -> Resolved:
     """From the price file's size columns, and from what earlier runs have looked up."""
     cache, rows, written = Cache(settings_of(config)), read_price_file(config), written_entries(config)
-    hardware = {name: _from_row(name, row) for name, row in rows.items() if row.cpus and row.memory and is_type_name(name)}
+    hardware = {
+        name: _from_row(name, row) for name, row in rows.items() if row.cpus and row.memory and is_type_name(name)
+    }
     looked_up, has_sizes = cache.values(HARDWARE), bool(hardware)
     hardware |= cached_hardware(cache, looked_up)
     entries, completer = expanded(written, hardware), Completer(config, cache)
