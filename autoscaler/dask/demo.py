@@ -4,6 +4,7 @@ import logging
 import signal
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,6 +39,7 @@ def main() -> None:
         flush=True,
     )
     with (
+        _tidying_up_on_signals(),
         _showing_decisions(),
         tempfile.TemporaryDirectory(prefix="autoscaler-demo-") as folder,
         dask.config.set({"temporary-directory": folder}),
@@ -76,6 +78,19 @@ def _graph() -> Any:
 
 
 @contextmanager
+def _tidying_up_on_signals() -> Iterator[None]:
+    numbers = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
+    heeded = [number for number in numbers if signal.getsignal(number) is signal.SIG_DFL]
+    for number in heeded:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in heeded:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
 def _showing_decisions() -> Iterator[None]:
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(logging.Formatter("%(asctime)s  %(message)s", "%H:%M:%S"))
@@ -90,7 +105,6 @@ def _showing_decisions() -> Iterator[None]:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         main()
     except KeyboardInterrupt:

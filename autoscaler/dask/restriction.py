@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dask.delayed import Delayed
+from dask.base import tokenize
+from dask.delayed import Delayed, DelayedLeaf
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
 from autoscaler.model.amounts import parse_amount, plain_amount
@@ -16,16 +17,15 @@ def restrict(task: Any, resources: Mapping[str, float | str] | None = None, *, m
 
     Use what this returns in the rest of the graph. `movable` says that it may be restarted on another node.
     """
-    if not isinstance(task, Delayed) or task.key not in task.dask or not isinstance(task.dask, HighLevelGraph):
+    if not isinstance(task, Delayed) or isinstance(task, DelayedLeaf):
         raise BadInput(f"expected the result of calling a dask.delayed function, got {shown(task)}")
-    graph, (name,) = task.dask, task.__dask_layers__()
-    layer = graph.layers[name]
+    (below,) = task.__dask_layers__()
+    inherited = task.dask.layers[below].annotations if isinstance(task.dask, HighLevelGraph) else None
     added = ({"resources": _amounts(resources)} if resources else {}) | ({"movable": True} if movable else {})
-    annotations = dict(layer.annotations or {})
-    for kind, value in added.items():
-        annotations[kind] = value if len(layer) == 1 else _for_one(task.key, value, annotations.get(kind))
-    layers = {**graph.layers, name: MaterializedLayer(dict(layer), annotations=annotations)}
-    return Delayed(task.key, HighLevelGraph(layers, graph.dependencies), length=task._length, layer=name)
+    # Annotations belong to layers, and the task may share its own with others, so it is repeated in one on top.
+    layer = MaterializedLayer({task.key: task.dask[task.key]}, annotations={**(inherited or {}), **added})
+    name = f"restricted-{tokenize(task.key, below, added)}"
+    return Delayed(task.key, HighLevelGraph.from_collections(name, layer, [task]), length=task._length, layer=name)
 
 
 def _amounts(resources: object) -> dict[str, float]:
@@ -40,8 +40,3 @@ def _amounts(resources: object) -> dict[str, float]:
         except BadInput as error:
             raise BadInput(f"resource {shown(name)}: {error}") from None
     return amounts
-
-
-def _for_one(key: Any, value: Any, for_others: Any) -> Any:
-    """For a layer that holds other tasks too, such as the blocks of an array."""
-    return lambda asked: value if asked == key else for_others(asked) if callable(for_others) else for_others

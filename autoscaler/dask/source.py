@@ -31,20 +31,25 @@ class Source:
         self.host = host or ("127.0.0.1" if is_local else reachable_host())
         self.sizing = Sizing()
         self.changing = threading.RLock()
-        self._last: tuple[Config, Sizing, str, Config] | None = None
+        self._last: tuple[Config, Sizing, object, Config] | None = None
 
     def read(self) -> Config:
         with self.changing:
-            # A broken edit is the loop's to report, but must not hold up a `scale` that is called meanwhile.
+            problems: tuple[str, ...] = ()
             try:
-                self.written = self._read()
-            except BadInput:
-                if self._last and self._last[1] is self.sizing:
+                written = self._read()
+                self._with_engine(written)
+                self.written = written
+            except BadInput as error:
+                if self._last is None:
                     raise
-            last = self._last
-            if not (last and last[0] is self.written and last[1] is self.sizing and last[2] == self.name):
+                # Raising it would make the loop overlook a `scale` that is called while the file is broken.
+                problems = (f"config not reloaded, the last good one stays: {error}",)
+            last, state = self._last, (self.name, problems)
+            if not (last and last[0] is self.written and last[1] is self.sizing and last[2] == state):
                 config = self.sizing.applied(self._with_engine(self.written))
-                last = self._last = self.written, self.sizing, self.name, config
+                config = replace(config, warnings=(*config.warnings, *problems))
+                last = self._last = self.written, self.sizing, state, config
             return last[3]
 
     def is_current(self, config: Config) -> bool:

@@ -25,6 +25,9 @@ class Demands:
     def observation(self, target_duration: float, results_need_a_home: bool) -> Observation:
         alike: dict[Resources, list[Batch]] = {}
         for batch in self._census.batches:
+            if zero := [name for name, amount in batch.needs.items() if amount <= 0 and name not in (CPU, MEMORY)]:
+                self._warn_of_zero(zero[0], batch)
+                continue
             needs = Resources.of({name: min(amount, limits.MAX_AMOUNT) for name, amount in batch.needs.items()})
             alike.setdefault(needs, []).append(batch)
         demand = []
@@ -32,7 +35,14 @@ class Demands:
             if (count := threads_lacking(batches, target_duration)) and (shape := self._shape(needs)):
                 demand.append(Demand(shape, count, max(batch.priority for batch in batches if batch.waiting)))
         demand += self._for_results(results_need_a_home)
-        return Observation(tuple(self._members.values()), tuple(demand), warnings=tuple(self._warnings))
+        return Observation(tuple(self._members.values()), tuple(demand), warnings=tuple(dict.fromkeys(self._warnings)))
+
+    def _warn_of_zero(self, name: str, batch: Batch) -> None:
+        if batch.waiting:
+            self._warnings.append(
+                f"Dask tasks ask for {name} 0, and Dask gives them only to a worker that has {name}; "
+                f"none is bought for them, so leave {name} out of their resources"
+            )
 
     def _shape(self, needs: Resources) -> Shape | None:
         catalogue = self._catalogue

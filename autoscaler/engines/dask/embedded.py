@@ -9,6 +9,7 @@ import signal
 import site
 import subprocess
 import sys
+import sysconfig
 import threading
 import time
 from collections.abc import Mapping
@@ -53,9 +54,10 @@ def holder_of(lock: Path) -> str | None:
 
 def own_import_paths() -> list[str]:
     """Where this program finds its own modules, which its tasks will need too."""
-    installed = (sys.prefix, sys.base_prefix, site.getusersitepackages())
+    folders = (sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts"))
+    installed = (*folders, *site.getsitepackages(), site.getusersitepackages())
     paths = (Path(entry).absolute() for entry in sys.path)
-    return [str(path) for path in paths if not any(path.is_relative_to(root) for root in installed)]
+    return [str(path) for path in paths if path.exists() and not any(map(path.is_relative_to, installed))]
 
 
 class EmbeddedScheduler:
@@ -102,7 +104,6 @@ class EmbeddedScheduler:
         spec = self._spec | {
             "folder": str(self.files.folder),
             "ports": self._ports(),
-            "python_path": own_import_paths(),
             "dask_config": serialized_dask_config(),
         }
         with self.files.process.open("w") as lock, self.files.log.open("wb") as log:
@@ -113,6 +114,7 @@ class EmbeddedScheduler:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(own_import_paths())},
                 pass_fds=[lock.fileno()],
                 start_new_session=True,
             )

@@ -148,20 +148,20 @@ class DaskEngine(Engine):
         return address if "://" in address else f"{'tls' if self._tls.is_on else 'tcp'}://{address}"
 
     def _take_census(self, outlook: Outlook) -> Any:
-        known, brief = list(outlook.nodes), self.target_duration
+        known, target = list(outlook.nodes), self.target_duration
         if self._context.dry_run:
-            return self._link.glance(known=known, brief=brief) if self.address else {}
+            return self._link.glance(known=known, target=target) if self.address else {}
         if self._embedded:
             self._embedded.revive()
         ordinary = [worker.plain() for worker in outlook.catalogue.ordinary_workers] if outlook.fenced else []
         interval = self._context.config.settings.interval
         terms = {"fenced": outlook.fenced, "ordinary": ordinary, "cordoned": list(self._cordoned)}
-        census = self._link.ask("observe", known=known, brief=brief, interval=interval, **terms)
+        census = self._link.ask("observe", known=known, target=target, interval=interval, **terms)
         self._has_agent = True
         return census
 
     def _drain(self, node_id: str, evict: bool) -> Drain:
-        terms = {"staying": self._staying, "brief": self.target_duration, "keep_results": self.keeps_results}
+        terms = {"staying": self._staying, "target": self.target_duration, "keep_results": self.keeps_results}
         return Drain(self._link.ask("drain", node=node_id, evict=evict, **terms))
 
 

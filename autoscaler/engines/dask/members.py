@@ -19,7 +19,7 @@ class Roll:
         rank = {key: index for index, key in enumerate(order)}
         self.order = sorted(
             (key for key in self._open if self._type_name(key) not in outlook.fenced),
-            key=lambda key: (not nodes[key].is_pinned, not self._stays_anyway(key), rank.get(key, len(rank))),
+            key=lambda key: (not nodes[key].is_pinned, not self._stays_anyway(key), rank.get(key, -1)),
         )
         self._working = self._enough_for_plain_work()
         self._busy = {key for key, node in nodes.items() if node.is_pinned}

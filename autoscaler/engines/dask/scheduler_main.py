@@ -48,7 +48,6 @@ async def _until_abandoned(scheduler: Any, files: Files, linger: float) -> None:
 
 async def _main(spec: dict[str, Any]) -> None:
     files = Files(Path(spec["folder"]))
-    sys.path += spec["python_path"]
     dask.config.update(dask.config.config, dask.config.deserialize(spec["dask_config"]))
     scheduler = await _start(spec)
     draft = files.scheduler.with_suffix(".tmp")

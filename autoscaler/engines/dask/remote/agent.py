@@ -76,11 +76,11 @@ class Agent(SchedulerPlugin):  # type: ignore[misc]
         for table in (scheduler.plugins, scheduler.handlers, scheduler.task_metadata):
             table.pop(self.name, None)
 
-    def _observe(self, brief: float, **orders: Any) -> dict[str, Any]:
+    def _observe(self, target: float, **orders: Any) -> dict[str, Any]:
         self._take_orders(**orders)
         self._fail_malformed()
         loads, now = {worker: Load(worker) for worker in self._scheduler.workers.values()}, time.monotonic()
-        census = _census(self._scheduler, self._nodes, loads, brief)
+        census = _census(self._scheduler, self._nodes, loads, target)
         for node, group in self._nodes.grouped().items():
             ended = [self._restricted_ended_at[w.address] for w in group if w.address in self._restricted_ended_at]
             census["nodes"][node].update(
@@ -129,15 +129,15 @@ class Agent(SchedulerPlugin):  # type: ignore[misc]
         return answer
 
 
-def _census(scheduler: Any, nodes: Nodes, loads: dict[Any, Load], brief: float) -> dict[str, Any]:
+def _census(scheduler: Any, nodes: Nodes, loads: dict[Any, Load], target: float) -> dict[str, Any]:
     described = {
         node: {
             "announced": next(filter(None, map(nodes.announced, workers)), {}),
-            "workers": [describe_worker(loads[worker], brief) for worker in workers],
+            "workers": [describe_worker(loads[worker], target) for worker in workers],
         }
         for node, workers in nodes.grouped().items()
     }
-    return {"nodes": described, "batches": describe_batches(scheduler, loads.values(), brief)}
+    return {"nodes": described, "batches": describe_batches(scheduler, loads.values(), target)}
 
 
 def install(scheduler: Any, name: str, version: str) -> None:
@@ -153,6 +153,6 @@ def install(scheduler: Any, name: str, version: str) -> None:
 def glance(scheduler: Any, name: str, arguments: str) -> str:
     given, nodes = json.loads(arguments), Nodes(scheduler, name)
     nodes.known.update(given["known"])
-    census = _census(scheduler, nodes, {worker: Load(worker) for worker in scheduler.workers.values()}, given["brief"])
+    census = _census(scheduler, nodes, {worker: Load(worker) for worker in scheduler.workers.values()}, given["target"])
     census["warnings"] = [_MALFORMED] if any(needs_of(task) is None for task in scheduler.unrunnable) else []
     return json.dumps(census)

@@ -16,10 +16,10 @@ class _Batch:
     elapsed: list[float] = field(default_factory=list)  # of each one that runs
 
 
-def describe_worker(load: Load, brief: float) -> dict[str, Any]:
+def describe_worker(load: Load, target: float) -> dict[str, Any]:
     worker = load.worker
     running = Counter((needs_of(task) or (), task not in worker.long_running) for task in load.running)
-    lasting = [task for task in worker.processing if not is_brief(task, worker, brief)]
+    lasting = [task for task in worker.processing if not is_brief(task, worker, target)]
     return {
         "threads": worker.nthreads,
         "resources": {str(name): float(amount) for name, amount in worker.resources.items()},
@@ -34,7 +34,7 @@ def describe_worker(load: Load, brief: float) -> dict[str, Any]:
     }
 
 
-def describe_batches(scheduler: Any, loads: Iterable[Load], brief: float) -> list[dict[str, Any]]:
+def describe_batches(scheduler: Any, loads: Iterable[Load], target: float) -> list[dict[str, Any]]:
     """Tasks that are ready or running, by function and needs."""
     batches: dict[tuple[Any, Needs], _Batch] = {}
 
@@ -57,16 +57,16 @@ def describe_batches(scheduler: Any, loads: Iterable[Load], brief: float) -> lis
     for prefix in scheduler.task_prefixes.values() if scheduler.queued else ():
         if queued := prefix.states.get("queued"):
             add_waiting(prefix, (), queued, scheduler.queued.peek())
-    return [_describe(prefix, needs, batch, brief) for (prefix, needs), batch in batches.items()]
+    return [_describe(prefix, needs, batch, target) for (prefix, needs), batch in batches.items()]
 
 
-def _describe(prefix: Any, needs: Needs, batch: _Batch, brief: float) -> dict[str, Any]:
+def _describe(prefix: Any, needs: Needs, batch: _Batch, target: float) -> dict[str, Any]:
     measured, finished_s = measured_duration(prefix), prefix.all_durations.get("compute", 0)
     return {
         "needs": dict(needs),
         "waiting": batch.waiting,
         "running": len(batch.elapsed),
-        "long": sum(2 * elapsed >= brief for elapsed in batch.elapsed),
+        "long": sum(2 * elapsed >= target for elapsed in batch.elapsed),
         "priority": int(max(-1e9, min(1e9, batch.priority))) if batch.waiting else 0,
         "duration_s": measured,
         "elapsed_s": statistics.median(batch.elapsed) if batch.elapsed else 0.0,

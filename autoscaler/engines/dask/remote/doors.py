@@ -71,10 +71,10 @@ class Doors:
         for worker in self._nodes.workers_of(node) if was_closed else ():
             self._set_status(worker, "running")
 
-    def drain(self, node: str, staying: Collection[str], brief: float, evict: bool, keep_results: bool) -> str:
+    def drain(self, node: str, staying: Collection[str], target: float, evict: bool, keep_results: bool) -> str:
         """One step, with no await in it, so that no task can land between the check and the closing."""
         workers = self._nodes.workers_of(node)
-        lasting = [task for worker in workers for task in worker.processing if not is_brief(task, worker, brief)]
+        lasting = [task for worker in workers for task in worker.processing if not is_brief(task, worker, target)]
         if any(worker.actors for worker in workers) or (lasting and not (evict and all(map(is_movable, lasting)))):
             return self._refuse(node)
         only_here = self._only_here(node, workers)

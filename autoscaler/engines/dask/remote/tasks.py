@@ -7,6 +7,7 @@ from typing import Any
 
 Needs = tuple[tuple[str, float], ...]
 _ROUNDING = 1e-9
+_MOMENT = 2.0  # seconds
 
 
 def needs_of(task: Any) -> Needs | None:
@@ -41,12 +42,12 @@ def measured_duration(prefix: Any) -> float | None:
     return min(estimates, default=None)
 
 
-def is_brief(task: Any, worker: Any, limit: float) -> bool:
+def is_brief(task: Any, worker: Any, target: float) -> bool:
     """Plain work that will be over in a moment: a node can wait for it and then go."""
     if task.resource_restrictions or task.actor or is_tied(task) or task in worker.long_running:
         return False
     duration = measured_duration(task.prefix)
-    return duration is not None and max(duration, worker.executing.get(task, 0)) < limit
+    return duration is not None and max(duration, worker.executing.get(task, 0)) < min(target, _MOMENT)
 
 
 class Load:

@@ -1,0 +1,140 @@
+"""HeterogeneousCluster on the local provider, with real worker processes."""
+
+import os
+import re
+import subprocess
+import sys
+import textwrap
+import uuid
+from contextlib import suppress
+
+import psutil
+import pytest
+
+pytest.importorskip("distributed", reason="Dask is not installed")
+
+import dask
+from distributed import Client
+
+from autoscaler.dask import HeterogeneousCluster, restrict
+from autoscaler.model.errors import AutoscalerError, BadInput
+from tests.support.processes import wait_for, write_yaml
+
+pytestmark = pytest.mark.engine
+
+CONFIG = {
+    "max_workers": 3,
+    "idle_timeout": 1,
+    "interval": 0.2,
+    "provider": "local",
+    "available_instance_types": {
+        "default": {"resources": {"CPU": 4}, "price": 1, "max_workers": 2},
+        "long": {"resources": {"CPU": 1, "q_1day": 1}, "price": 0.5, "dedicated": True},
+    },
+}
+
+
+@pytest.fixture
+def leftovers(monkeypatch):
+    """Whatever this test has started, however it was orphaned, and still runs."""
+    mark = uuid.uuid4().hex
+    monkeypatch.setenv("STARTED_BY_TEST", mark)
+
+    def find():
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("STARTED_BY_TEST") == mark and process.pid != os.getpid():
+                    found.append(process.cmdline()[:4])
+        return found
+
+    return find
+
+
+def test_scale_then_adapt_runs_a_graph_with_one_restricted_task(tmp_path, leftovers):
+    def where(*_):
+        return os.environ["AUTOSCALER_NODE_TYPE"]
+
+    with HeterogeneousCluster(str(write_yaml(tmp_path / "config.yaml", CONFIG))) as cluster:
+        cluster.scale(1, instance_type="default")
+        cluster.adapt(minimum=0, maximum=48)
+        client = Client(cluster)
+        client.wait_for_workers(1, timeout=90)
+        assert cluster.get_client() is client
+        assert re.fullmatch(r"HeterogeneousCluster\(default, 'tcp://127.0.0.1:\d+', workers=1, .*", repr(cluster))
+        assert re.fullmatch(r"http://127.0.0.1:\d+/status", cluster.dashboard_link)
+
+        before = [dask.delayed(where)(number) for number in range(100)]
+        middle = restrict(dask.delayed(where)(before), {"q_1day": 1})
+        after = [dask.delayed(where)(middle, number) for number in range(100)]
+        assert dask.compute(before, middle, after) == (["default"] * 100, "long", ["default"] * 100)
+        with pytest.raises(ValueError, match="restrict"):
+            client.compute(dask.delayed(abs)(1), resources={("key",): {"q_1day": 1}}).result(60)
+        wait_for(lambda: not cluster.workers)
+
+    client.close()
+    cluster.close()
+    assert leftovers() == []
+    with pytest.raises(AutoscalerError, match="is closed"):
+        cluster.scale(1)
+
+
+def test_scale_alone_fixes_the_size_and_zero_means_zero(leftovers):
+    with HeterogeneousCluster(CONFIG) as cluster, Client(cluster) as client:
+        for call, message in (
+            (lambda: cluster.scale(1, "defualt"), "did you mean default"),
+            (lambda: cluster.scale(3), "over the max_workers of default in the config, 2"),
+            (lambda: cluster.scale(-1), "n: expected a whole number"),
+            (lambda: cluster.adapt(minimum=2, maximum=1), "minimum 2 is over maximum 1"),
+        ):
+            with pytest.raises(BadInput, match=message):
+                call()
+        cluster.scale(1)
+        _unserved = client.submit(abs, 1, resources={"q_1day": 1})
+        held = client.map(abs, range(20))
+        assert client.gather(held) == list(range(20))
+        assert list(cluster.workers.values()) == ["default"]
+
+        cluster.scale(0)
+        wait_for(lambda: not cluster.workers)
+        client.shutdown()
+        assert leftovers() == []
+
+
+def test_two_clusters_never_share_a_name():
+    with HeterogeneousCluster(CONFIG) as first, HeterogeneousCluster(CONFIG) as second:
+        assert (first.name, second.name) == ("default", "default-2")
+        with pytest.raises(AutoscalerError, match=r"cluster default is running already.*name="):
+            HeterogeneousCluster(CONFIG | {"cluster_name": "default"})
+        with first.get_client() as client:
+            assert client.scheduler_info()["address"] == first.scheduler_address != second.scheduler_address
+
+
+def test_a_script_that_never_closes_leaves_nothing_and_its_own_modules_reach_the_workers(tmp_path, leftovers):
+    (tmp_path / "own_module.py").write_text("def answer():\n    return 42\n")
+    script = f"""
+        from distributed import Client
+        from autoscaler import HeterogeneousCluster
+        import own_module
+        client = Client(HeterogeneousCluster({CONFIG!r}))
+        held = client.submit(own_module.answer)
+        print(held.result())
+    """
+    (tmp_path / "script.py").write_text(textwrap.dedent(script))
+    done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, timeout=200)
+    assert (done.returncode, done.stdout, done.stderr, leftovers()) == (0, "42\n", "", [])
+
+
+def test_the_demo_shows_two_types_come_and_go_and_leaves_nothing(tmp_path, leftovers):
+    done = subprocess.run(
+        [sys.executable, "-m", "autoscaler.dask.demo"],
+        cwd=tmp_path,
+        env={**os.environ, "TMPDIR": str(tmp_path)},
+        capture_output=True,
+        text=True,
+        timeout=280,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    story = r"launch \d x small.*launch 1 x large.*the sum is 32839950.*back to zero"
+    assert re.search(story, done.stdout, re.DOTALL), done.stdout
+    assert (leftovers(), list(tmp_path.iterdir())) == ([], [])

@@ -1,0 +1,52 @@
+import pytest
+
+pytest.importorskip("distributed", reason="Dask is not installed")
+
+from autoscaler.dask.sizing import Sizing
+from autoscaler.dask.source import Source
+from autoscaler.model.errors import BadInput
+from autoscaler.service.runtime import config_reader
+from tests.support.processes import write_yaml
+
+TYPES = {
+    "a": {"resources": {"CPU": 1}, "max_workers": 6},
+    "b": {"resources": {"CPU": 2}, "min_workers": 1},
+}
+CONFIG = {"max_workers": 10, "provider": "local", "available_instance_types": TYPES}
+
+
+@pytest.mark.parametrize(
+    ("sizing", "bounds"),
+    [
+        (Sizing(), (10, (0, 6), (1, None))),
+        (Sizing().scaled({"a": 3}, {}, is_adaptive=False), (10, (3, 3), (1, 1))),
+        (Sizing().scaled({"a": 3}, {}, is_adaptive=True), (10, (3, 6), (1, None))),
+        (Sizing().scaled({"a": 3}, {"a": 5}, is_adaptive=True), (10, (3, 3), (1, None))),
+        (Sizing().scaled({"a": 0, "b": 0}, {"b": 4}, is_adaptive=False), (10, (0, 0), (1, 1))),
+        (Sizing(minimum=3, maximum=48, default_type="a"), (10, (2, 6), (1, None))),
+        (Sizing(at_least={"a": 5}, maximum=3), (3, (2, 6), (1, None))),
+        (Sizing(maximum=0), (1, (0, 6), (1, None))),
+    ],
+)
+def test_scale_and_adapt_narrow_the_config_and_never_widen_it(sizing, bounds):
+    config = sizing.applied(config_reader(CONFIG)())
+    assert (config.settings.max_workers, *((kind.min_workers, kind.max_workers) for kind in config.types)) == bounds
+
+
+def test_edits_and_sizing_both_reach_the_loop_even_while_the_file_is_broken(tmp_path):
+    path = write_yaml(tmp_path / "config.yaml", CONFIG)
+    source = Source(config_reader(path), None)
+    assert source.read() is source.read()
+
+    write_yaml(path, CONFIG | {"max_workers": 20})
+    assert source.read().settings.max_workers == 20
+    path.write_text("max_workers: [")
+    source.sizing = Sizing(maximum=5)
+    assert source.read().settings.max_workers == 5
+    assert "config not reloaded" in source.read().warnings[0]
+
+
+def test_it_starts_a_scheduler_on_any_provider_but_runs_no_other_engine():
+    assert Source(config_reader(CONFIG | {"provider": "slurm", "engine": "dask"}), "127.0.0.1").read().obstacles == ()
+    with pytest.raises(BadInput, match="runs Dask, not push"):
+        Source(config_reader(CONFIG | {"engine": "push"}), None).read()
