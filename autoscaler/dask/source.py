@@ -61,7 +61,7 @@ class Source:
             message = f"HeterogeneousCluster runs Dask, not {config.engine.name}; write dask, or leave the engine out"
             raise BadInput(config.document.located(message, ("engine", "type")))
         written = config.engine.settings if config.engine else Settings()
-        defaults: dict[str, Any] = {} if written.address else {"port": 0, "death_timeout": _DEATH_TIMEOUT}
+        defaults: dict[str, Any] = {} if written.address else {"death_timeout": _DEATH_TIMEOUT}
         given = {key: getattr(written, key) for key in written.model_fields_set}
         engine = InProcessSettings.model_construct(host=self.host, **(defaults | given))
         changes = {"cluster_name": self.name, "engine": config.settings.engine or PluginEntry(type="dask")}

@@ -18,6 +18,7 @@ from distributed import Client
 
 from autoscaler.dask import HeterogeneousCluster, restrict
 from autoscaler.model.errors import AutoscalerError, BadInput
+from tests.support.dask_rig import rigs
 from tests.support.processes import wait_for, write_yaml
 
 pytestmark = pytest.mark.engine
@@ -99,6 +100,24 @@ def test_scale_alone_fixes_the_size_and_zero_means_zero(leftovers):
         wait_for(lambda: not cluster.workers)
         client.shutdown()
         assert leftovers() == []
+
+
+def test_on_the_configs_own_scheduler_it_adapts_and_leaves_the_scheduler_running(tmp_path):
+    with rigs(tmp_path) as make_rig:
+        scheduler = make_rig().scheduler
+        config = CONFIG | {"idle_timeout": "1h", "engine": {"type": "dask", "address": scheduler.address}}
+        with HeterogeneousCluster(config) as cluster:
+            assert cluster.scheduler_address == scheduler.address
+            cluster.adapt(minimum=1, maximum=2)
+            cluster.wait_for_workers(1, timeout=90)
+            assert cluster.adapt(minimum=0).maximum == 2
+
+            cluster.scale(0)
+            wait_for(lambda: not cluster.workers)
+            with Client(cluster) as client:
+                assert client.submit(abs, -1).result(90) == 1
+        assert scheduler.status.name == "running"
+        assert "autoscaler-default" not in scheduler.plugins
 
 
 def test_two_clusters_never_share_a_name():

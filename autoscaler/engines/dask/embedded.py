@@ -18,7 +18,7 @@ from typing import Any
 
 import dask.config
 
-from autoscaler.engines.dask.settings import DEFAULT_PORT
+from autoscaler.engines.dask.settings import DEFAULT_PORT, InProcessSettings, Settings
 from autoscaler.model.errors import AutoscalerError
 
 _START_PATIENCE = 120.0
@@ -63,10 +63,14 @@ def own_import_paths() -> list[str]:
 class EmbeddedScheduler:
     """Only for the holder of the state folder's lock."""
 
-    def __init__(self, folder: Path, host: str, port: int | None, tls: Mapping[str, Any], linger: float) -> None:
-        self.files, self._port = Files(folder.absolute()), port
+    def __init__(self, folder: Path, settings: Settings, tls: Mapping[str, Any]) -> None:
+        self.files, self._port = Files(folder.absolute()), settings.port
+        host, linger, self._first_port = "127.0.0.1", settings.death_timeout, DEFAULT_PORT
+        if isinstance(settings, InProcessSettings):
+            # Such a program holds the client too: nobody needs a well-known port, or wants the work after a crash.
+            host, linger, self._first_port = settings.host, 0.0, 0
         self._spec = {"host": host, "tls": dict(tls), "linger": linger}
-        self._digest = hashlib.sha256(json.dumps([self._spec, port]).encode()).hexdigest()
+        self._digest = hashlib.sha256(json.dumps([self._spec, settings.port]).encode()).hexdigest()
         self._child: subprocess.Popen[bytes] | None = None
         self._changing = threading.Lock()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -97,7 +101,7 @@ class EmbeddedScheduler:
             return [self._port]
         with contextlib.suppress(OSError, ValueError):
             return [int(self.files.port.read_text(encoding="utf-8")), 0]
-        return [DEFAULT_PORT, 0]
+        return [self._first_port, 0]
 
     def _start(self) -> dict[str, Any]:
         self._stop()

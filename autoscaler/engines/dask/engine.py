@@ -21,14 +21,13 @@ from autoscaler.engines.dask.embedded import EmbeddedScheduler, Files, own_impor
 from autoscaler.engines.dask.link import Link
 from autoscaler.engines.dask.members import Roll
 from autoscaler.engines.dask.outlook import Catalogue, Outlook
-from autoscaler.engines.dask.settings import InProcessSettings, Settings
+from autoscaler.engines.dask.settings import Settings
 from autoscaler.engines.dask.tls import Tls
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.demand import Kind
 from autoscaler.model.errors import BadInput, did_you_mean
 from autoscaler.planner.snapshot import Plan
 
-_LOOPBACK = "127.0.0.1"
 _FENCE_DOWN_FOR = 60.0
 
 
@@ -50,7 +49,8 @@ class DaskEngine(Engine):
         self._staying: list[str] = []
         self._cordoned: set[str] = set()
         self._has_agent = False
-        self._embedded = None if settings.address or context.dry_run else self._start_scheduler()
+        starts_one = not (settings.address or context.dry_run)
+        self._embedded = EmbeddedScheduler(context.state_dir, settings, self._tls.fields) if starts_one else None
         self.address = self._embedded.address if self._embedded else self._with_scheme(settings.address or "")
         self._link = Link(self.address, self._tls.security, config.settings.cluster_name)
 
@@ -91,7 +91,7 @@ class DaskEngine(Engine):
         options = dict(self._settings.worker_options)
         if (host := get_address_host(self.address)).startswith("127.") or host == "localhost":
             # Otherwise each worker's status pages would listen on every interface.
-            options.setdefault("dashboard_address", f"{_LOOPBACK}:0")
+            options.setdefault("dashboard_address", "127.0.0.1:0")
         spec = {
             "address": self.address,
             "announced": {"cluster": self._context.config.settings.cluster_name, "type": kind.name},
@@ -132,14 +132,6 @@ class DaskEngine(Engine):
             self._embedded.close()
         elif self._has_agent:
             self._link.withdraw()
-
-    def _start_scheduler(self) -> EmbeddedScheduler:
-        settings = self._settings
-        # A program that holds the loop holds the client too, so after its crash nobody is left to want the work.
-        host, linger = (
-            (settings.host, 0.0) if isinstance(settings, InProcessSettings) else (_LOOPBACK, settings.death_timeout)
-        )
-        return EmbeddedScheduler(self._context.state_dir, host, settings.port, self._tls.fields, linger)
 
     def _with_scheme(self, address: str) -> str:
         if not address:
