@@ -70,7 +70,7 @@ def _serve(snapshot: Snapshot) -> Plan:
     unplaced += [_entry(c, 0, Cause.PACED, why_paced) for c in claims if c in waiting and c is c.siblings[0]]
     price = math.fsum(room.example.price * room.number for room in rooms if room.is_new)
     bound = start.bound if paced else draft.bound
-    if bound < price:
+    if bound < price * (1 - 1e-9):
         bound = max(bound, _bound_by_resource(start, rooms))
     return Plan(launches_of(rooms, draft), (), tuple(unplaced), placed, kept, price, min(bound, price))
 

@@ -14,8 +14,8 @@ from autoscaler.planner.rooms import Room, Tier
 
 _MOST_ROOM_CLASSES = 300  # beyond these, rooms are filled first, and the packer sees only the rest
 _MOST_SPREAD_GANGS = 12  # in one problem, to which each adds a dimension
-_THOROUGH_BUNDLES = 50
-_MOST_THOROUGH_PACKINGS = 6  # of more bundles than that, in one plan
+_THOROUGH_KINDS, _THOROUGH_BUNDLES = 8, 30
+_MOST_THOROUGH_PACKINGS = 4  # of more than both, in one plan
 _MOST_PACKINGS = 60  # beyond these, even small ones are quick
 
 
@@ -145,7 +145,8 @@ class Server:
         problem = posed.problem(may_buy, in_few)
         answer = self._pack(problem)
         new = sum(load.number for load in answer.loads if problem.bins[load.bin].price is not None)
-        if not in_few and new > 1 and problem.max_new is not None and problem.max_new / 2 < new:
+        is_crowding = new > 1 and problem.max_new is not None and problem.max_new / 2 < new
+        if is_crowding and not in_few and not _is_large(problem):
             # Small nodes would use up max_workers, and leave nothing for the demand that comes next.
             other = self._pack(posed.problem(may_buy, in_few=True))
             ours, theirs = (
@@ -157,10 +158,14 @@ class Server:
 
     def _pack(self, problem: Problem) -> Packing:
         self._packings += 1
-        is_large = sum(item.number for item in problem.items) > _THOROUGH_BUNDLES and len(problem.items) > 3
+        is_large = _is_large(problem)
         self._large_packings += is_large
         is_spent = self._packings > _MOST_PACKINGS or (is_large and self._large_packings > _MOST_THOROUGH_PACKINGS)
         return packing.pack(problem, not is_spent)
+
+
+def _is_large(problem: Problem) -> bool:
+    return len(problem.items) > _THOROUGH_KINDS and sum(item.number for item in problem.items) > _THOROUGH_BUNDLES
 
 
 def _fill(draft: Draft, posed: Posed) -> None:

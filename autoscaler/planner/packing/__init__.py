@@ -3,12 +3,17 @@
 from contextlib import suppress
 from functools import lru_cache
 
+import numpy as np
+
 from autoscaler.planner.packing import bound, greedy, rounding, tiny
 from autoscaler.planner.packing.highs import SolverError
 from autoscaler.planner.packing.problem import Load, Packing, Problem, score
-from autoscaler.planner.packing.table import Table
+from autoscaler.planner.packing.table import Table, best_of
 
 _MOST_KINDS = 400  # of item, for linear programming
+_MOST_CELLS = 6_000  # kinds times dimensions
+_LEAST_BULK = 0.5
+_MOST_RANKS_TRIED = 2
 
 
 def fill_existing(problem: Problem) -> list[Load]:
@@ -24,12 +29,44 @@ def pack(problem: Problem, thorough: bool = True) -> Packing:
     start = Table(problem)
     if tiny.solve(start):
         return Packing(tuple(start.loads), bound.least_price(problem, score(problem, start.loads)[1]))
-    thorough &= len(problem.items) <= _MOST_KINDS and len(start.useful) > 0
     best, least_cost = start.copy(), 0.0
     greedy.first_fit(best)
     greedy.downsize(best)
-    if thorough and best.loads:
-        with suppress(SolverError):
-            best, proven = rounding.solve(start, best)
+    kinds = min(_MOST_KINDS, _MOST_CELLS // start.size.shape[1])
+    with suppress(SolverError):
+        if thorough and best.loads and len(problem.items) <= kinds:
+            best, proven = _by_rank(start, best)
             least_cost = proven if proven and not best.left.any() else bound.fluid(start, start.left - best.left)
+        elif thorough and best.loads:
+            best = best_of(best, _bulk_first(start.copy(), kinds // 2))
+            least_cost = bound.pooled(start, start.left - best.left)
     return Packing(tuple(best.loads), bound.least_price(problem, least_cost))
+
+
+def _by_rank(start: Table, best: Table) -> tuple[Table, float]:
+    """A better packing may serve a further rank in full, and then the next is the one to weigh against the rest."""
+    last = max(item.rank for item in start.problem.items)
+    proven, tried = 0.0, set()
+    while len(tried) < _MOST_RANKS_TRIED and (not tried or best.left.any()):
+        start.contested_rank = max(1, min(best.first_short_rank() or 0, last - 1))
+        if start.contested_rank in tried:
+            break
+        tried.add(start.contested_rank)
+        best, proven = rounding.solve(start, best)
+    return best, proven
+
+
+def _bulk_first(table: Table, kinds: int) -> Table:
+    """Of many kinds a few are often most of the bulk. Those are packed with care, and the rest fills the gaps."""
+    problem = table.problem
+    bulk = (table.size / np.maximum(table.capacity.max(axis=0), 1)).max(axis=1) * table.left
+    chosen = np.sort(np.argsort(-bulk, kind="stable")[:kinds]).tolist()
+    if chosen and bulk[chosen].sum() > bulk.sum() * _LEAST_BULK:
+        for load in pack(problem._replace(items=tuple(problem.items[item] for item in chosen))).loads:
+            counts = np.zeros(len(table.left), np.int64)
+            for place, count in load.filling:
+                counts[chosen[place]] += count
+            table.take(load.bin, counts, load.number)
+        greedy.first_fit(table)
+        greedy.downsize(table)
+    return table

@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
+from autoscaler.planner.packing.bits import Array
 from autoscaler.planner.packing.highs import Program
 from autoscaler.planner.packing.problem import Problem
-from autoscaler.planner.packing.table import Array, Table, times_in
+from autoscaler.planner.packing.table import Table
 
-_MOST_PAIRS = 12_000  # of an item and a bin
+_MOST_ENTRIES = 40_000  # items times bins times dimensions
+_MARGIN = 1e-4  # for the solver's tolerances, and for bins that are taken to be equal
 _MICRODOLLARS = 1_000_000
 
 
@@ -29,34 +31,53 @@ def fluid(table: Table, served: Array) -> float:
     """The least cost if items could be poured into any bins that each fits alone, and bins be bought in fractions."""
     items, bins = np.flatnonzero(served), table.useful
     size = table.size[items]
-    times = np.array([np.minimum(times_in(table.capacity[bin], size), served[items]) for bin in bins])
-    takes = table.accepts[np.ix_(bins, items)] & (times > 0)
-    capacity = np.minimum(table.capacity[bins], served[items].astype(float) @ size)
-    is_scarce = table.limit[bins] < served.sum()
-    cost, scale = table.cost[bins], float(table.cost[bins].max()) or 1.0
-    kept = ~_outdone(capacity, cost, takes, is_scarce)
-    takes, capacity, cost, is_scarce, bins = takes[kept], capacity[kept], cost[kept], is_scarce[kept], bins[kept]
-    if not len(items) or takes.sum() > _MOST_PAIRS or capacity.size > _MOST_PAIRS:
-        return 0.0
-    wanted, dimensions = len(items), size.shape[1]
-    limits = np.where(is_scarce, table.limit[bins], math.inf)
-    lower = np.concatenate([served[items], np.full(capacity.size + len(bins), -math.inf)])
-    program = Program(lower, np.concatenate([np.full(wanted, math.inf), np.zeros(capacity.size), limits]))
-    # For each bin a row a dimension, in which pouring uses up what buying provides, and a row for its limit.
+    takes = table.accepts[np.ix_(bins, items)] & (size <= table.capacity[bins, None]).all(axis=2)
+    capacity = np.minimum(table.capacity[bins], _total(table, served))
+    is_scarce = (table.limit[bins] < served.sum()) | ~table.is_new[bins] | (table.new_left < served.sum())
+    kept = ~_outdone(capacity, table.cost[bins], takes, is_scarce)
+    takes, capacity, bins = takes[kept], capacity[kept], bins[kept]
+    if takes.sum() * size.shape[1] > _MOST_ENTRIES:
+        return pooled(table, served)
+    # For each bin a row a dimension, in which pouring uses up what buying provides.
+    wanted = len(items)
+    lower = np.concatenate([served[items], np.full(capacity.size + 1, -math.inf)])
+    program = Program(lower, np.concatenate([np.full(wanted, math.inf), np.zeros(capacity.size), [table.new_left]]))
     bin_rows = wanted + np.arange(capacity.size).reshape(capacity.shape)
-    rows = np.column_stack([bin_rows, wanted + capacity.size + np.arange(len(bins))])
-    _add(program, cost / scale * 1e3, rows, np.column_stack([-np.ones(capacity.shape), np.ones(len(bins))]))
+    scale = _add_bins(program, table, bins, bin_rows, -np.ones(capacity.shape), len(lower) - 1)
     bin, item = np.nonzero(takes)
-    parts = (size[item] / np.maximum(capacity[bin], 1)).reshape(len(bin), dimensions)
-    _add(
-        program, np.zeros(len(bin)), np.column_stack([item, bin_rows[bin]]), np.column_stack([np.ones(len(bin)), parts])
+    parts = np.column_stack([np.ones(len(bin)), size[item] / np.maximum(capacity[bin], 1)])
+    _add(program, np.zeros(len(bin)), np.column_stack([item, bin_rows[bin]]), parts)
+    return program.solve()[0] / scale * (1 - _MARGIN)
+
+
+def pooled(table: Table, served: Array) -> float:
+    """The least cost of bins whose capacities add up to the items' sizes. Weaker, and quick for any number of items."""
+    total, bins = _total(table, served), np.flatnonzero(table.accepts.any(axis=1))
+    share = np.minimum(table.capacity[bins], total)[:, total > 0] / total[total > 0]
+    wanted = 1 / np.maximum(share.max(axis=0), 1e-30)
+    program = Program(np.append(wanted, -math.inf), np.append(np.full(len(wanted), math.inf), table.new_left))
+    scale = _add_bins(
+        program, table, bins, np.tile(np.arange(len(wanted)), (len(bins), 1)), share * wanted, len(wanted)
     )
-    return program.solve()[0] * scale / 1e3 * (1 - 1e-4)
+    return program.solve()[0] / scale * (1 - _MARGIN)
 
 
-def _add(program: Program, costs: Array, rows: Array, values: Array) -> None:
+def _total(table: Table, served: Array) -> Array:
+    total: Array = (served[:, None].astype(float) * table.size).sum(axis=0)
+    return total
+
+
+def _add_bins(program: Program, table: Table, bins: Array, rows: Array, values: Array, count_row: int) -> float:
+    """A column for the number of each bin. Returns the factor by which their costs are scaled."""
+    scale = 1e3 / (float(table.cost[bins].max()) or 1.0)
+    rows = np.column_stack([rows, np.full(len(bins), count_row)])
+    _add(program, table.cost[bins] * scale, rows, np.column_stack([values, table.is_new[bins]]), table.limit[bins])
+    return scale
+
+
+def _add(program: Program, costs: Array, rows: Array, values: Array, most: Array | None = None) -> None:
     column, place = np.nonzero(values)
-    program.add_sparse(costs, column, rows[column, place], values[column, place])
+    program.add_sparse(costs, column, rows[column, place], values[column, place], most)
 
 
 def _outdone(capacity: Array, cost: Array, takes: Array, is_scarce: Array) -> Array:

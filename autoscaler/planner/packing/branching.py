@@ -10,9 +10,10 @@ from itertools import count
 
 import numpy as np
 
+from autoscaler.planner.packing.bits import Array
 from autoscaler.planner.packing.highs import InfeasibleError
 from autoscaler.planner.packing.master import Columns, Master
-from autoscaler.planner.packing.table import Array, Table
+from autoscaler.planner.packing.table import Table
 
 _WHOLE = 1e-6
 _PATIENT_NODES = 25  # for so long even a tie is worth breaking

@@ -3,14 +3,15 @@
 import numpy as np
 
 from autoscaler.planner.packing import branching, greedy
+from autoscaler.planner.packing.bits import Array
 from autoscaler.planner.packing.highs import Program
 from autoscaler.planner.packing.master import Columns, Master, Relaxation, penalties
 from autoscaler.planner.packing.pricing import on_devices
 from autoscaler.planner.packing.problem import score
-from autoscaler.planner.packing.table import Array, Table, times_in
+from autoscaler.planner.packing.table import Table, best_of, times_in
 
 _MOST_KINDS = 64
-_MOST_PARTIAL = 40_000  # fillings in the making at one time
+_MOST_CELLS = 160_000  # fillings in the making at one time, times their dimensions
 _MOST_COLUMNS = 2_500
 _MOST_ROUNDS = 6
 _MOST_WORK = 300_000_000
@@ -41,7 +42,7 @@ def improve(start: Table, known: Columns, best: Table) -> tuple[Table, float]:
     is_complete &= len(useful.bins) <= _MOST_COLUMNS and proven > 0
     useful = useful.pick(slice(_MOST_COLUMNS))
     if not is_complete:
-        loss = relaxed.charges[master.columns.bins] - master.columns.counts @ relaxed.values
+        loss = relaxed.charges[master.columns.bins] - master.columns.worth(relaxed.values)
         useful = useful.joined(master.columns.pick(loss <= gap))
     useful = useful.distinct()
     if not len(useful.bins):
@@ -53,7 +54,7 @@ def improve(start: Table, known: Columns, best: Table) -> tuple[Table, float]:
             table.take(int(useful.bins[row]), useful.counts[row], int(amounts[row]))
         greedy.first_fit(table)
         greedy.downsize(table)
-        best = min(best, table, key=lambda table: score(table.problem, table.loads))
+        best = best_of(best, table)
     return best, max(proven, bound if is_complete else 0.0)
 
 
@@ -64,12 +65,12 @@ def _within(table: Table, relaxed: Relaxation, most_loss: Array) -> tuple[Column
     bins = table.useful[table.allowed()[table.useful] > 0]
     room, missing = table.capacity[bins], (relaxed.charges - most_loss)[bins]
     rates, beyond = _rates(table, bins, items, values)
-    steps, is_complete = [], True
+    steps, is_complete, width = [], True, _MOST_CELLS // max(4, room.shape[1])
     for place, item in enumerate(items.tolist()):
         most = np.minimum(times_in(room, table.size[item]), table.left[item]) * table.accepts[bins, item]
         least = most if place == len(items) - 1 and not table.by_device else np.zeros_like(most)
-        if (most - least).sum() > 8 * _MOST_PARTIAL:
-            least, is_complete = np.maximum(least, most - max(1, 4 * _MOST_PARTIAL // len(most))), False
+        if (most - least).sum() > 8 * width:
+            least, is_complete = np.maximum(least, most - max(1, 4 * width // len(most))), False
         ways = most - least + 1
         parent = np.repeat(np.arange(len(bins)), ways)
         count = most[parent] - (np.arange(len(parent)) - np.repeat(np.cumsum(ways) - ways, ways))
@@ -79,15 +80,15 @@ def _within(table: Table, relaxed: Relaxation, most_loss: Array) -> tuple[Column
         kept = np.flatnonzero(spare >= 0)
         spare = np.minimum(spare[kept], _most_worth(table, items[place + 1 :], values, room[kept]) - missing[kept])
         kept, spare = kept[spare >= 0], spare[spare >= 0]
-        if len(kept) > _MOST_PARTIAL or (not is_complete and len(kept) > _MOST_PARTIAL // 20):
-            kept, is_complete = kept[np.argsort(-spare, kind="stable")[: _MOST_PARTIAL // 20]], False
+        if len(kept) > width or (not is_complete and len(kept) > width // 20):
+            kept, is_complete = kept[np.argsort(-spare, kind="stable")[: width // 20]], False
         bins, room, missing = bins[kept], room[kept], missing[kept]
         steps.append((item, parent[kept], count[kept]))
     counts, rows = np.zeros((len(bins), len(values)), np.int64), np.arange(len(bins))
     for item, parent, count in reversed(steps):
         counts[:, item], rows = count[rows], parent[rows]
     found = Columns(bins, counts).pick(_is_needed(table, bins, counts, room))
-    found = found.pick(np.argsort(relaxed.charges[found.bins] - found.counts @ values, kind="stable"))
+    found = found.pick(np.argsort(relaxed.charges[found.bins] - found.worth(values), kind="stable"))
     if table.by_device and len(found.bins) > 4 * _MOST_COLUMNS:
         found, is_complete = found.pick(slice(4 * _MOST_COLUMNS)), False
     return on_devices(table, found), is_complete

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from autoscaler.planner.packing.bits import Array
 from autoscaler.planner.packing.problem import PRICE_SLACK, Filling, Load
-from autoscaler.planner.packing.table import Array, Table, times_in
+from autoscaler.planner.packing.table import Table, times_in
 
 _ABOUT_EQUAL = 1.001
 

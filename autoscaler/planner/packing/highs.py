@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autoscaler.planner.packing.table import Array
+from autoscaler.planner.packing.bits import Array
 
 _MOST_STEPS = 50_000
 
@@ -58,6 +58,9 @@ class Program:
 
     def bound_column(self, column: int, least: float, most: float) -> None:
         self._highs.changeColBounds(column, least, most)
+
+    def rule_out(self, columns: Array) -> None:
+        self._highs.changeColsBounds(len(columns), columns.astype(np.int32), *[np.zeros(len(columns))] * 2)
 
     def remove(self, columns: Array) -> None:
         self._highs.deleteCols(len(columns), columns.astype(np.int32))

@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autoscaler.planner.packing.bits import Array
 from autoscaler.planner.packing.highs import Program
-from autoscaler.planner.packing.table import Array, Table
+from autoscaler.planner.packing.table import Table
 
 _DEAREST = 1e3  # costs are scaled so, to suit the solver's tolerances
 _PENALTY = 100.0  # for an item that is left over, in dearest bins
 _FOR_EACH_RANK = 200.0
-_RANKS = 3  # that floating point can tell apart
+
+
+_DUAL, _PRIMAL = 1, 4  # simplex methods
 
 
 class Columns(NamedTuple):
@@ -23,6 +26,11 @@ class Columns(NamedTuple):
 
     def joined(self, *others: "Columns") -> "Columns":
         return Columns(*(np.concatenate(parts) for parts in zip(self, *others, strict=True)))
+
+    def worth(self, values: Array) -> Array:
+        # Not `@`, which wakes the threads of BLAS: they cost more than they give, and take cores from the cluster.
+        worth: Array = np.einsum("ij,j->i", self.counts, values)
+        return worth
 
     def keys(self) -> Array:
         """A hash of each column."""
@@ -45,7 +53,8 @@ class Relaxation(NamedTuple):
 
 
 def penalties(table: Table) -> Array:
-    ranks = np.array([min(item.rank, _RANKS - 1) for item in table.problem.items])
+    """Ranks above the one at which the limits bite come first, and those below it last. Finer steps drown in floats."""
+    ranks = np.sign(np.array([item.rank for item in table.problem.items]) - table.contested_rank)
     weights: Array = _dearest(table) * _PENALTY * _FOR_EACH_RANK ** (ranks.max() - ranks)
     return weights
 
@@ -58,17 +67,17 @@ class Master:
     def __init__(self, table: Table, columns: Columns) -> None:
         self.table, self._scale = table, _DEAREST / _dearest(table)
         self._items = np.flatnonzero(table.left)
-        scarce = table.useful[table.limit[table.useful] < table.left.sum()]
-        uses = [(np.arange(len(table.cost)) == bin, table.limit[bin]) for bin in scarce]
-        uses += [(table.is_new, table.new_left), (table.price, table.price_left)]
-        uses = [(use, most) for use, most in uses if most < math.inf]
-        self._uses = np.array([use for use, _ in uses], float).reshape(len(uses), len(table.cost)).T
+        self._scarce = table.useful[table.limit[table.useful] < table.left.sum()]
+        self._shared = np.isfinite([table.new_left, table.price_left])
+        shared_uses = np.column_stack([table.is_new, table.price])[:, self._shared]
+        self._uses = np.hstack([np.arange(len(table.cost))[:, None] == self._scarce, shared_uses])  # by bin and limit
         wanted = self.first_column = len(self._items)  # before it, one for what is left over of each item
-        lower = np.concatenate([table.left[self._items], np.full(len(uses), -math.inf)])
-        self.program = Program(lower, np.array([math.inf] * wanted + [max(0.0, most) for _, most in uses]))
+        lower, upper = self._row_bounds()
+        self.program = Program(lower, upper)
         self.program.add(penalties(table)[self._items] * self._scale, np.eye(wanted, len(lower)))
         self.columns = columns.pick(slice(0))
         self._known: set[int] = set()
+        self._is_stale: Array = np.zeros(0, bool)  # of the first so many columns
         self.add(columns)
 
     @property
@@ -89,15 +98,40 @@ class Master:
             self.columns = self.columns.joined(columns)
         return len(new)
 
-    def keep(self, wanted: Array) -> None:
-        self._known.difference_update(self.columns.pick(~wanted).keys().tolist())
-        self.program.remove(np.flatnonzero(~wanted) + len(self._items))
-        self.columns = self.columns.pick(wanted)
+    def follow_table(self) -> Columns:
+        """Takes over what is left now. Rules out the columns that hold too much, and returns them."""
+        for row, bounds in enumerate(zip(*self._row_bounds(), strict=True)):
+            self.program.bound_row(row, *bounds)
+        is_stale = (self.columns.counts > self.table.left).any(axis=1) | (self.table.allowed() < 1)[self.columns.bins]
+        self.program.rule_out(np.flatnonzero(is_stale) + self.first_column)
+        self._is_stale = is_stale
+        self.program.set(simplex_strategy=_DUAL)
+        return self.columns.pick(is_stale)
+
+    def thin_out(self, relaxed: Relaxation, most: int) -> None:
+        """Forgets the columns that are furthest from being used. None is in the basis, so that stays."""
+        loss = relaxed.charges[self.columns.bins] - self.columns.worth(relaxed.values)
+        is_near = np.abs(loss) <= 1e-6 * _dearest(self.table)
+        loss[np.flatnonzero(self._is_stale)] = math.inf
+        worst = np.partition(loss, most)[most] if len(loss) > most * 1.5 else math.inf
+        wanted = is_near | (loss < worst)
+        if not wanted.all():
+            self._known.difference_update(self.columns.pick(~wanted).keys().tolist())
+            self.program.remove(np.flatnonzero(~wanted) + self.first_column)
+            self.columns, self._is_stale = self.columns.pick(wanted), self._is_stale[wanted[: len(self._is_stale)]]
+
+    def _row_bounds(self) -> tuple[Array, Array]:
+        table = self.table
+        limits = np.append(table.limit[self._scarce], np.array([table.new_left, table.price_left])[self._shared])
+        return (
+            np.append(table.left[self._items], np.full(len(limits), -math.inf)),
+            np.append(np.full(len(self._items), math.inf), np.maximum(limits, 0)),
+        )
 
     def solve(self) -> Relaxation:
         cost, amounts, duals = self.solve_unscaled()
         # New columns leave the basis feasible, which suits the primal method.
-        self.program.set(simplex_strategy=4)
+        self.program.set(simplex_strategy=_PRIMAL)
         wanted, values = len(self._items), np.zeros(len(self.table.left))
         values[self._items] = np.maximum(duals[:wanted], 0)
         charges = self.table.cost + self._uses @ np.maximum(-duals[wanted:], 0)

@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from autoscaler.planner.packing import bits
+from autoscaler.planner.packing.bits import Array
 from autoscaler.planner.packing.master import Columns, Relaxation
-from autoscaler.planner.packing.table import Array, Table, filling_of, times_in
+from autoscaler.planner.packing.table import Table, filling_of, times_in
 
 _MOST_STARTS = 150  # of greedy passes in one round
 _MOST_STEPS = 40
-_MOST_PAIRS = 1_200
+_MOST_PAIRS = 3_000
 _MOST_REMOVALS = 900
 _MOST_NEW = 150
 _PLENTY = 6  # an item of which so many are left is taken to be available when others are ruled out in its favour
@@ -28,7 +30,7 @@ class Pricer:
         if not len(items) or not len(bins):
             return columns.pick(slice(0))
         fresh = self._complete(self._empty(bins), items, values)
-        worth = fresh.counts @ values / np.maximum(relaxed.charges[fresh.bins], 1e-30)
+        worth = fresh.worth(values) / np.maximum(relaxed.charges[fresh.bins], 1e-30)
         self._promise[fresh.bins] = 0
         np.maximum.at(self._promise, fresh.bins, worth)
         ranked = np.argsort(-worth, kind="stable")
@@ -36,7 +38,7 @@ class Pricer:
         seeds = columns.pick(relaxed.amounts > 1e-9).joined(fresh.pick(best_of_bin))
         found = fresh.joined(self._exchange(seeds, items, values))
         found = cheapest_bins(table, found, relaxed.charges)
-        gain = found.counts @ values / np.maximum(relaxed.charges[found.bins], 1e-30) - 1
+        gain = found.worth(values) / np.maximum(relaxed.charges[found.bins], 1e-30) - 1
         ranked = np.argsort(-gain, kind="stable")[: np.count_nonzero(gain > _WORTH_ADDING)]
         return found.pick(ranked).distinct().pick(slice(_MOST_NEW))
 
@@ -73,7 +75,7 @@ class Pricer:
             counts[rows, items[best]] += times
             left[rows, best] -= times
             room[rows] -= size[best] * times[:, None]
-            self.work += fits.size * (size.shape[1] + 6) + 60_000
+            self.work += fits.size * (size.shape[1] + 8) + 120_000
         return Columns(partial.bins, counts)
 
     def _on_devices(self, bins: Array, counts: Array, items: Array, times: Array) -> Array:
@@ -89,15 +91,20 @@ class Pricer:
         first, second, size, worth = self._pairs(items, values, room.max(axis=0, initial=0))
         if not len(first):
             return seeds.pick(slice(0))
-        # The further column stands for "no second item".
-        left = np.full((len(room), len(table.left) + 1), 2, np.int8)
-        left[:, :-1] = np.minimum(table.left - partial.counts, 2) * table.accepts[partial.bins]
-        fits = _fitting(room, size)
-        by_item = np.ascontiguousarray(left.T)
-        fits &= ((by_item[first] > (first == second)[:, None]) & (by_item[second] > 0)).T
-        best, rows = fits.argmax(axis=1), np.arange(len(room))
-        gain = partial.counts @ values + worth[best] - (seeds.counts @ values)[source] * (1 + _WORTH_ADDING)
-        rows = rows[fits[rows, best] & (gain > 0)]
+        fits = np.bitwise_and.reduce([bits.at_most(*pair) for pair in zip(size.T, room.T, strict=True)])
+        # The pairs with each item in them, and then those with two of it.
+        once = bits.grouped(first, len(values) + 1) | bits.grouped(second, len(values) + 1)
+        needing = np.vstack(
+            [once[items], bits.grouped(np.where(first == second, first, len(values)), len(values) + 1)[items]]
+        )
+        left = (table.left[items] - partial.counts[:, items]) * table.accepts[np.ix_(partial.bins, items)]
+        row, lacking = np.nonzero(np.hstack([left == 0, left == 1]))
+        if len(row):
+            rows, starts = np.unique(row, return_index=True)
+            fits[rows] &= ~np.bitwise_or.reduceat(needing[lacking], starts)
+        best = bits.first(fits)
+        gain = partial.worth(values) + worth[best] - seeds.worth(values)[source] * (1 + _WORTH_ADDING)
+        rows = np.flatnonzero((best >= 0) & (gain > 0))
         rows = rows[np.argsort(-gain[rows], kind="stable")]
         turn = np.empty(len(rows), np.intp)
         by_source = np.argsort(source[rows], kind="stable")
@@ -106,7 +113,9 @@ class Pricer:
         counts = np.hstack([partial.counts[rows], np.zeros((len(rows), 1), np.int64)])
         counts[np.arange(len(rows)), first[best[rows]]] += 1
         counts[np.arange(len(rows)), second[best[rows]]] += 1
-        self.work += fits.size * (size.shape[1] + 4) // 2 + 400_000
+        self.work += (
+            fits.size * size.shape[1] * 4 + len(row) * fits.shape[1] + partial.counts.size * 4
+        ) * 3 + 2_000_000
         return self._complete(on_devices(table, Columns(partial.bins[rows], counts[:, :-1])), items, values)
 
     def _removals(self, seeds: Columns) -> tuple[Columns, Array]:

@@ -6,13 +6,13 @@ from autoscaler.planner.packing import exact, greedy, tiny
 from autoscaler.planner.packing.highs import SolverError
 from autoscaler.planner.packing.master import Columns, Master, Relaxation
 from autoscaler.planner.packing.pricing import Pricer, cheapest_bins
-from autoscaler.planner.packing.problem import score
-from autoscaler.planner.packing.table import Table, times_in
+from autoscaler.planner.packing.table import Table, best_of, times_in
 
-_FIRST_WORK = 400_000_000  # on the whole problem, in about the time that NumPy takes for one element
-_LATER_WORK = 250_000_000  # on all the remainders together
+_FIRST_WORK = 600_000_000  # on the whole problem, in about the time that NumPy takes for one element
+_LATER_WORK = 400_000_000  # on all the remainders together
 _SETTLED = 1e-4  # a gain, as a part of the whole cost, that is not worth further rounds
 _PATIENCE = 4
+_FEW_KINDS = 12  # for these the exact search that follows finds the rest sooner
 _MOST_DIVES = 60
 _MOST_COLUMNS_A_ROW = 6
 
@@ -23,9 +23,10 @@ def solve(start: Table, rough: Table) -> tuple[Table, float]:
     known = Columns(np.array([load.bin for load in rough.loads], np.intp), table.counts_of(rough.loads))
     master = Master(table, cheapest_bins(table, known.joined(_unmixed(table)), table.cost).distinct())
     relaxed = _generate(master, pricer, _FIRST_WORK, None)
-    best = min(_dive(table, master, relaxed), rough, key=lambda table: score(table.problem, table.loads))
+    known = master.columns
+    best = best_of(_dive(table, master, relaxed), rough)
     try:
-        return exact.improve(start, master.columns, best)
+        return exact.improve(start, known, best)
     except SolverError:
         return best, 0.0
 
@@ -44,16 +45,14 @@ def _unmixed(table: Table) -> Columns:
 
 
 def _generate(master: Master, pricer: Pricer, most_work: int, whole_cost: float | None) -> Relaxation:
-    relaxed = master.solve()
-    costs, until = [relaxed.cost], pricer.work + most_work
-    patience = _PATIENCE if whole_cost is None else 1
+    until, relaxed = pricer.work + most_work, master.solve()
+    pricer.work += master.work
+    costs = [relaxed.cost]
+    patience = _PATIENCE if whole_cost is None and len(relaxed.values) > _FEW_KINDS else 1
     while pricer.work < until:
         found = pricer.improving(master.columns, relaxed)
         if len(found.bins):
-            loss = relaxed.charges[master.columns.bins] - master.columns.counts @ relaxed.values
-            most = _MOST_COLUMNS_A_ROW * len(relaxed.values) + 100
-            if len(loss) > most * 1.5:
-                master.keep(loss <= max(np.partition(loss, most)[most], 1e-6 * relaxed.charges.max()))
+            master.thin_out(relaxed, _MOST_COLUMNS_A_ROW * len(relaxed.values) + 100)
             master.add(found)
             relaxed = master.solve()
             pricer.work += master.work
@@ -67,14 +66,17 @@ def _generate(master: Master, pricer: Pricer, most_work: int, whole_cost: float 
 def _dive(table: Table, master: Master, relaxed: Relaxation) -> Table:
     """Buys the whole bins of the mix, or else its surest fractions, and solves again for what is left."""
     pricer, whole_cost = Pricer(table), float(relaxed.amounts @ table.cost[master.columns.bins])
-    for dives_left in range(_MOST_DIVES, 0, -1):
+    for dive in range(_MOST_DIVES):
         before = len(table.loads)
+        dives_left = max(2, min(_MOST_DIVES - dive, (_LATER_WORK - pricer.work) * (dive + 1) // (pricer.work + 1)))
         _commit(table, master.columns, relaxed, whole_cost, dives_left)
-        if len(table.loads) == before or not table.left.any() or tiny.solve(table):
+        if len(table.loads) == before or not table.left.any() or tiny.solve(table) or pricer.work > 1.5 * _LATER_WORK:
             break
-        clipped = Columns(master.columns.bins, np.minimum(master.columns.counts, table.left)).distinct()
-        master = Master(table, cheapest_bins(table, clipped, table.cost).distinct())
-        relaxed = _generate(master, pricer, (_LATER_WORK - pricer.work) // 4, whole_cost)
+        master.thin_out(relaxed, _MOST_COLUMNS_A_ROW * int(np.count_nonzero(table.left)) + 100)
+        stale = master.follow_table()
+        clipped = Columns(stale.bins, np.minimum(stale.counts, table.left)).distinct()
+        master.add(cheapest_bins(table, clipped, table.cost))
+        relaxed = _generate(master, pricer, (_LATER_WORK - pricer.work) // 12, whole_cost)
     greedy.first_fit(table)
     greedy.downsize(table)
     return table

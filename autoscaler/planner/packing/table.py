@@ -4,16 +4,14 @@ import copy
 import math
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from autoscaler.model.amounts import UNIT
-from autoscaler.planner.packing import devices
-from autoscaler.planner.packing.problem import PRICE_SLACK, Filling, Load, Problem
-
-Array = NDArray[Any]
+from autoscaler.planner.packing import bits, devices
+from autoscaler.planner.packing.bits import Array
+from autoscaler.planner.packing.problem import PRICE_SLACK, Filling, Load, Problem, score
 
 _MOST_SHARE_MEASURES = 4
 _FINEST_SHARE_MEASURE = 20
@@ -26,10 +24,9 @@ class Table:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         items, bins = problem.items, problem.bins
-        self.by_device = any(devices.has_fraction(item.shares) for item in items) or (
-            any(item.shares for item in items)
-            and any(devices.has_fraction(bin.devices) or devices.has_fraction(bin.shares) for bin in bins)
-        )
+        pieces = {item.shares for item in items if item.shares}
+        pieces |= {part for bin in bins for part in (bin.devices, bin.shares)} if pieces else set()
+        self.by_device = any(map(devices.has_fraction, pieces))
         sizes, capacities = [item.size for item in items], [bin.capacity for bin in bins]
         if self.by_device:
             sizes, capacities = _with_share_measures(problem)
@@ -42,13 +39,14 @@ class Table:
         self.is_new: Array = np.array([bin.price is not None for bin in bins])
         width = len(bins) // 8 + 1
         masks = np.frombuffer(b"".join(item.bins.to_bytes(width, "little") for item in items), np.uint8)
-        bits = np.unpackbits(masks.reshape(len(items), width), axis=1, count=len(bins), bitorder="little")
-        self.accepts: Array = bits.T.astype(bool)  # by bin and item
+        accepted = np.unpackbits(masks.reshape(len(items), width), axis=1, count=len(bins), bitorder="little")
+        self.accepts: Array = accepted.T.astype(bool)  # by bin and item
         self.left: Array = np.array([item.number for item in items], np.int64)
         self.limit: Array = np.array([math.inf if bin.limit is None else bin.limit for bin in bins], float)
         self.new_left = math.inf if problem.max_new is None else float(problem.max_new)
         self.price_left = math.inf if problem.max_price is None else problem.max_price
         self.loads: list[Load] = []
+        self.contested_rank = 1
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -78,8 +76,8 @@ class Table:
     @cached_property
     def stands_in(self) -> Array:
         """By two items: whether the second goes wherever the first does."""
-        accepts = self.accepts[self.useful].astype(np.float32)
-        goes: Array = (accepts.T @ (1 - accepts) == 0) & (self.size[:, None] >= self.size).all(axis=2)
+        accepts = self.accepts[self.useful].T
+        goes: Array = bits.disjoint(accepts, ~accepts) & (self.size[:, None] >= self.size).all(axis=2)
         return goes
 
     def allowed(self) -> Array:
@@ -89,6 +87,9 @@ class Table:
             affordable = np.floor(max(0.0, self.price_left + PRICE_SLACK) / np.maximum(self.price, 1e-30))
             shared = np.minimum(shared, np.where(self.price > 0, affordable, math.inf))
         return np.where(self.is_new, np.minimum(self.limit, shared), self.limit)
+
+    def first_short_rank(self) -> int | None:
+        return min((self.problem.items[item].rank for item in np.flatnonzero(self.left)), default=None)
 
     def spend(self, bin: int, number: int) -> None:
         self.limit[bin] -= number
@@ -118,7 +119,7 @@ class Table:
     def holders(self, counts: Array, bins: Array) -> Array:
         """By filling and by each of `bins`: whether it fits, devices aside."""
         used = counts @ self.size
-        fits: Array = (counts > 0).astype(np.float32) @ (~self.accepts[bins]).T.astype(np.float32) == 0
+        fits = bits.disjoint(counts > 0, ~self.accepts[bins])
         for dimension in range(used.shape[1]):
             fits &= used[:, dimension, None] <= self.capacity[bins, dimension]
         return fits
@@ -137,6 +138,10 @@ class Table:
     def _shares(self, bin: int, filling: Filling) -> devices.Pieces:
         items = self.problem.items
         return devices.merged([(self.problem.bins[bin].shares, 1), *((items[i].shares, n) for i, n in filling)])
+
+
+def best_of(*tables: Table) -> Table:
+    return min(tables, key=lambda table: score(table.problem, table.loads))
 
 
 def filling_of(counts: Array) -> Filling:
