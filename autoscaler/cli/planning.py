@@ -1,13 +1,13 @@
 """`plan`."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from autoscaler.cli.options import AsJson, ConfigPath, Online
+from autoscaler.cli.terminal import complain
 
 
 def plan(
@@ -25,5 +25,5 @@ def plan(
     resolved = resolve_types(loaded, online)
     decision = decide_once(loaded, resolved.types, demand)
     for warning in (*loaded.warnings, *resolved.warnings):
-        print(f"warning: {warning}", file=sys.stderr)
+        complain("warning", warning)
     print(json.dumps(decision.plain()) if as_json else decision.text())

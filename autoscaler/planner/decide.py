@@ -85,7 +85,8 @@ def _unplaced(
         if reason := next(filter(None, map(impossible.get, members)), None):
             yield _entry(claim, claim.count, Cause.IMPOSSIBLE, reason)
         else:
-            yield _entry(claim, draft.left[claim], *obstacles.limit(*draft.refusals.get(claim, (claim, draft))))
+            cause, reason = obstacles.limit(*draft.refusals.get(claim, (claim, draft)))
+            yield _entry(claim, draft.left[claim], cause, f"all or nothing: {reason}" if claim.gang else reason)
 
 
 def _entry(claim: Claim, count: int, cause: Cause, reason: str) -> Unplaced:

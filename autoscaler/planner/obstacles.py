@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from autoscaler.model.amounts import Resources, format_amount
+from autoscaler.model.amounts import CPU, GPU, MEMORY, Resources, format_amount
 from autoscaler.model.demand import Strategy
 from autoscaler.model.errors import did_you_mean
 from autoscaler.model.labels import LabelRule, Selector
@@ -85,9 +85,12 @@ class Obstacles:
         return did_you_mean(word, known) if self._hints_left >= 0 else ""
 
     def _unknown_resource(self, need: Need) -> str | None:
-        for name in sorted(need.resources.keys() - self._resource_names):
-            return f"needs {name}, an unknown resource: no type has it{self._hint(name, self._resource_names)}"
-        return None
+        name = min(need.resources.keys() - self._resource_names, default=None)
+        if name is None:
+            return None
+        if name in (CPU, GPU, MEMORY):
+            return f"needs {name}, which no type declares{self._hint(name, self._resource_names)}"
+        return f"needs {name}, an unknown resource: no type has it{self._hint(name, self._resource_names)}"
 
     def _unknown_labels(self, selector: Selector) -> str | None:
         if self._market.matching(selector) or any(selector.matches(node.labels) for node in self._nodes):

@@ -36,7 +36,13 @@ class Server:
             if is_ranked or any(claim.gang for claim in work):
                 drafts.insert(0, self._in_turn(work))
             best = min((draft for draft in drafts if not _splits_a_gang(draft, work)), key=lambda d: _standing(d, work))
-        return self._standing_claims(best, [claim for claim in claims if claim.kind is Kind.HEADROOM])
+        spare = self._standing_claims(best, [claim for claim in claims if claim.kind is Kind.HEADROOM])
+        if spare.bought != best.bought and any(claim.kind is not Kind.REQUEST for claim in work):
+            # Pending work may have been put where the headroom would have fitted.
+            joint = self._together(self._start, claims)
+            if not _splits_a_gang(joint, work) and _standing(joint, claims) < _standing(spare, claims):
+                return joint
+        return spare
 
     def _together(self, start: Draft, claims: Sequence[Claim], ranked: bool = False) -> Draft:
         """Pending work and requests share new nodes, so either may be the better one to buy for."""

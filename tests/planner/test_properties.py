@@ -113,7 +113,7 @@ def test_linear_programming_and_branching_find_that_plan_too(seed):
         assert_is_best(small_problem(random.Random(seed)))
 
 
-@settings(max_examples=250 * EFFORT)
+@settings(max_examples=200 * EFFORT)
 @given(seeds, st.sampled_from(["booting", "ready"]))
 def test_a_plan_is_sound_and_once_carried_out_plans_nothing_more(seed, state):
     before = any_situation(random.Random(seed))

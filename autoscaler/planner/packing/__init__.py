@@ -29,16 +29,15 @@ def pack(problem: Problem, thorough: bool = True) -> Packing:
     start = Table(problem)
     if tiny.solve(start):
         return Packing(tuple(start.loads), bound.least_price(problem, score(problem, start.loads)[1]))
-    best, least_cost = start.copy(), 0.0
-    greedy.first_fit(best)
-    greedy.downsize(best)
+    best, least_cost = greedy.finish(start.copy()), 0.0
     kinds = min(_MOST_KINDS, _MOST_CELLS // start.size.shape[1])
     with suppress(SolverError):
         if thorough and best.loads and len(problem.items) <= kinds:
-            best, proven = _by_rank(start, best)
-            least_cost = proven if proven and not best.left.any() else bound.fluid(start, start.left - best.left)
+            best, least_cost = _by_rank(start, best)
+            if best.left.any():
+                least_cost = bound.fluid(start, start.left - best.left)[0]
         elif thorough and best.loads:
-            best = best_of(best, _bulk_first(start.copy(), kinds // 2))
+            best = best_of(best, greedy.finish(start.copy(), mixing=True), _bulk_first(start.copy(), kinds // 2))
             least_cost = bound.pooled(start, start.left - best.left)
     return Packing(tuple(best.loads), bound.least_price(problem, least_cost))
 
@@ -46,7 +45,8 @@ def pack(problem: Problem, thorough: bool = True) -> Packing:
 def _by_rank(start: Table, best: Table) -> tuple[Table, float]:
     """A better packing may serve a further rank in full, and then the next is the one to weigh against the rest."""
     last = max(item.rank for item in start.problem.items)
-    proven, tried = 0.0, set()
+    tried: set[int] = set()
+    proven = 0.0
     while len(tried) < _MOST_RANKS_TRIED and (not tried or best.left.any()):
         start.contested_rank = max(1, min(best.first_short_rank() or 0, last - 1))
         if start.contested_rank in tried:
@@ -59,7 +59,7 @@ def _by_rank(start: Table, best: Table) -> tuple[Table, float]:
 def _bulk_first(table: Table, kinds: int) -> Table:
     """Of many kinds a few are often most of the bulk. Those are packed with care, and the rest fills the gaps."""
     problem = table.problem
-    bulk = (table.size / np.maximum(table.capacity.max(axis=0), 1)).max(axis=1) * table.left
+    bulk = table.bulk() * table.left
     chosen = np.sort(np.argsort(-bulk, kind="stable")[:kinds]).tolist()
     if chosen and bulk[chosen].sum() > bulk.sum() * _LEAST_BULK:
         for load in pack(problem._replace(items=tuple(problem.items[item] for item in chosen))).loads:
@@ -67,6 +67,5 @@ def _bulk_first(table: Table, kinds: int) -> Table:
             for place, count in load.filling:
                 counts[chosen[place]] += count
             table.take(load.bin, counts, load.number)
-        greedy.first_fit(table)
-        greedy.downsize(table)
+        greedy.finish(table)
     return table

@@ -27,8 +27,11 @@ def least_price(problem: Problem, least_cost: float) -> float:
     return math.ceil(price * _MICRODOLLARS / step) * step / _MICRODOLLARS
 
 
-def fluid(table: Table, served: Array) -> float:
-    """The least cost if items could be poured into any bins that each fits alone, and bins be bought in fractions."""
+def fluid(table: Table, served: Array) -> tuple[float, Array | None]:
+    """The least cost if items could be poured into any bins that each fits alone, and bins be bought in fractions.
+
+    And what one more of each item would then cost, unless the problem is too large for that.
+    """
     items, bins = np.flatnonzero(served), table.useful
     size = table.size[items]
     takes = table.accepts[np.ix_(bins, items)] & (size <= table.capacity[bins, None]).all(axis=2)
@@ -37,7 +40,7 @@ def fluid(table: Table, served: Array) -> float:
     kept = ~_outdone(capacity, table.cost[bins], takes, is_scarce)
     takes, capacity, bins = takes[kept], capacity[kept], bins[kept]
     if takes.sum() * size.shape[1] > _MOST_ENTRIES:
-        return pooled(table, served)
+        return pooled(table, served), None
     # For each bin a row a dimension, in which pouring uses up what buying provides.
     wanted = len(items)
     lower = np.concatenate([served[items], np.full(capacity.size + 1, -math.inf)])
@@ -47,7 +50,10 @@ def fluid(table: Table, served: Array) -> float:
     bin, item = np.nonzero(takes)
     parts = np.column_stack([np.ones(len(bin)), size[item] / np.maximum(capacity[bin], 1)])
     _add(program, np.zeros(len(bin)), np.column_stack([item, bin_rows[bin]]), parts)
-    return program.solve()[0] / scale * (1 - _MARGIN)
+    cost, _, duals = program.solve()
+    values = np.zeros(len(served))
+    values[items] = np.maximum(duals[:wanted], 0) / scale
+    return cost / scale * (1 - _MARGIN), values
 
 
 def pooled(table: Table, served: Array) -> float:

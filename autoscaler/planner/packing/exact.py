@@ -52,9 +52,7 @@ def improve(start: Table, known: Columns, best: Table) -> tuple[Table, float]:
         table = start.copy()
         for row in np.flatnonzero(amounts).tolist():
             table.take(int(useful.bins[row]), useful.counts[row], int(amounts[row]))
-        greedy.first_fit(table)
-        greedy.downsize(table)
-        best = best_of(best, table)
+        best = best_of(best, greedy.finish(table))
     return best, max(proven, bound if is_complete else 0.0)
 
 

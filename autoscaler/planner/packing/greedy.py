@@ -51,8 +51,17 @@ class _Shelves:
                 self.fill(rest, item)
 
 
-def first_fit(table: Table, may_buy: bool = True) -> None:
-    """Places what is left: beside what is placed, then in bins that are there, then in new ones."""
+def finish(table: Table, mixing: bool = False) -> Table:
+    first_fit(table, mixing=mixing)
+    downsize(table)
+    return table
+
+
+def first_fit(table: Table, may_buy: bool = True, mixing: bool = False) -> None:
+    """Places what is left: beside what is placed, then in bins that are there, then in new ones.
+
+    `mixing` counts on other items to fill whatever a bin has left, which suits very many kinds.
+    """
     if not table.left.any():
         return
     shelves = _Shelves(table)
@@ -60,12 +69,15 @@ def first_fit(table: Table, may_buy: bool = True) -> None:
         shelves.add(load, table.capacity[load.bin] - _used(table, load.filling))
     for bin in np.flatnonzero(~table.is_new & (table.limit > 0)).tolist():
         shelves.add(Load(bin, int(table.limit[bin]), ()), table.capacity[bin])
-    for item in np.flatnonzero(table.left).tolist():
+    items = np.flatnonzero(table.left)
+    if mixing:
+        items = np.lexsort(np.array([-table.bulk(), [item.rank for item in table.problem.items]]))
+    for item in items[table.left[items] > 0].tolist():
         for row in shelves.with_room_for(item):
             if not table.left[item]:
                 break
             shelves.fill(row, item)
-        while may_buy and table.left[item] and (new := _purchase(table, item)):
+        while may_buy and table.left[item] and (new := _purchase(table, item, mixing)):
             table.spend(new.bin, new.number)
             shelves.fill(shelves.add(new, table.capacity[new.bin]), item)
     for load in table.loads:
@@ -102,14 +114,15 @@ def _used(table: Table, filling: Filling) -> Array:
     return used
 
 
-def _purchase(table: Table, item: int) -> Load | None:
+def _purchase(table: Table, item: int, mixing: bool) -> Load | None:
     """The bin in which the item's part costs least. Of equals the largest, since later items may join it."""
     allowed, left = table.allowed(), int(table.left[item])
     bins = np.flatnonzero(table.is_new & table.accepts[:, item] & (allowed > 0))
     times = np.minimum(times_in(table.capacity[bins], table.size[item]), 2**40)
     bins, times = bins[times > 0], times[times > 0]
     while len(bins):
-        rate = table.cost[bins] / times
+        share = (table.size[item] / np.maximum(table.capacity[bins], 1)).max(axis=1) if mixing else 1 / times
+        rate = table.cost[bins] * share
         equals = np.flatnonzero(rate <= rate.min() * _ABOUT_EQUAL)
         best = equals[times[equals].argmax()]
         if left > table.new_left * times[best]:

@@ -23,7 +23,7 @@ class Program:
         import highspy
 
         self._highspy, self._highs = highspy, highspy.Highs()
-        self.steps = 0  # of the simplex method, in the last solve
+        self.steps: int = 0  # of the simplex method, in the last solve
         self.set(output_flag=False, threads=1, presolve="off", simplex_iteration_limit=_MOST_STEPS)
         nothing = np.zeros(0, np.int32)
         self._highs.addRows(len(lower), lower, upper, 0, np.zeros(len(lower), np.int32), nothing, np.zeros(0))

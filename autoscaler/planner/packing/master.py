@@ -83,7 +83,7 @@ class Master:
     @property
     def work(self) -> int:
         """Of the last solve, in about the time that NumPy takes for one element."""
-        rows = len(self._items) + self._uses.shape[1]
+        rows = len(self._items) + len(self._scarce)
         return (self.program.steps + 10) * (rows * 4 + len(self.columns.bins)) * 30 + 200_000
 
     def add(self, columns: Columns) -> int:

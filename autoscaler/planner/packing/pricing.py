@@ -9,38 +9,58 @@ from autoscaler.planner.packing.table import Table, filling_of, times_in
 
 _MOST_STARTS = 150  # of greedy passes in one round
 _MOST_STEPS = 40
+_MOST_ANCHORS = 200
+_TRUST = 0.9  # in the values so far, against the latest
 _MOST_PAIRS = 3_000
 _MOST_REMOVALS = 900
 _MOST_NEW = 150
-_PLENTY = 6  # an item of which so many are left is taken to be available when others are ruled out in its favour
 _WORTH_ADDING = 1e-7
 
 
 class Pricer:
-    def __init__(self, table: Table) -> None:
-        self._table = table
+    def __init__(self, table: Table, guide: Array | None) -> None:
+        """`guide` is a guess at the items' final values. Those of an unfinished mix swing far to both sides of them."""
+        self._table, self._guide, self._trust = table, guide, _TRUST
         self._random = np.random.default_rng(0)
         self._promise = np.full(len(table.cost), np.inf)  # the best worth for its charge that each bin has had lately
         self.work = 0
 
     def improving(self, columns: Columns, relaxed: Relaxation) -> Columns:
         table, values = self._table, relaxed.values
-        items = _undominated(table, values)
+        if self._guide is not None:
+            values = self._guide = self._trust * self._guide + (1 - self._trust) * values
+        items = np.flatnonzero((values > 0) & (table.left > 0))
         bins = table.useful[table.allowed()[table.useful] > 0]
         if not len(items) or not len(bins):
             return columns.pick(slice(0))
-        fresh = self._complete(self._empty(bins), items, values)
+        used = columns.pick(relaxed.amounts > 1e-9)
+        fresh = self._complete(self._empty(bins).joined(self._anchored(used)), items, values)
         worth = fresh.worth(values) / np.maximum(relaxed.charges[fresh.bins], 1e-30)
         self._promise[fresh.bins] = 0
         np.maximum.at(self._promise, fresh.bins, worth)
         ranked = np.argsort(-worth, kind="stable")
         best_of_bin = ranked[np.sort(np.unique(fresh.bins[ranked], return_index=True)[1])][:30]
-        seeds = columns.pick(relaxed.amounts > 1e-9).joined(fresh.pick(best_of_bin))
+        seeds = used.joined(fresh.pick(best_of_bin))
         found = fresh.joined(self._exchange(seeds, items, values))
         found = cheapest_bins(table, found, relaxed.charges)
-        gain = found.worth(values) / np.maximum(relaxed.charges[found.bins], 1e-30) - 1
+        gain = found.worth(relaxed.values) / np.maximum(relaxed.charges[found.bins], 1e-30) - 1
         ranked = np.argsort(-gain, kind="stable")[: np.count_nonzero(gain > _WORTH_ADDING)]
-        return found.pick(ranked).distinct().pick(slice(_MOST_NEW))
+        found = found.pick(ranked).distinct()
+        if len(found.bins) < _MOST_NEW // 5:
+            self._trust /= 2
+        # The best filling of each item first, then the second best of each, and so on.
+        held = found.counts > 0
+        turn = np.where(held, np.cumsum(held, axis=0), len(held)).min(axis=1)
+        found = found.pick(np.argsort(turn, kind="stable"))
+        return found.pick(slice(_MOST_NEW))
+
+    def _anchored(self, used: Columns) -> Columns:
+        """Single items, each in a bin that it is in now, so that not all new fillings are of the dearest few items."""
+        row, item = np.nonzero(used.counts)
+        chosen = self._random.permutation(len(row))[:_MOST_ANCHORS]
+        counts = np.zeros((len(chosen), used.counts.shape[1]), np.int64)
+        counts[np.arange(len(chosen)), item[chosen]] = 1
+        return Columns(used.bins[row[chosen]], counts)
 
     def _empty(self, bins: Array) -> Columns:
         if len(bins) > _MOST_STARTS // 3:
@@ -58,14 +78,14 @@ class Pricer:
         room = table.capacity[partial.bins] - counts @ table.size
         left = (table.left[items] - counts[:, items]) * table.accepts[partial.bins][:, items]
         weights = self._random.random(room.shape, np.float32) ** 3 + 1e-3
-        rows, bulk = np.arange(len(counts)), size.T.astype(np.float32)
+        rows, bulk = np.arange(len(counts)), np.ascontiguousarray(size.T, np.float32)
         for step in range(_MOST_STEPS):
             fits = _fitting(room[rows], size) & (left[rows] > 0)
             going = fits.any(axis=1)
             rows, fits = rows[going], fits[going]
             if not len(rows):
                 break
-            taken = (weights[rows] / np.maximum(room[rows], 1).astype(np.float32)) @ bulk
+            taken = np.einsum("id,dj->ij", weights[rows] / np.maximum(room[rows], 1).astype(np.float32), bulk)
             best = (fits * (worth / (taken + 1e-12))).argmax(axis=1)
             times = np.minimum(times_in(room[rows], size[best]), left[rows, best])
             times = np.where(times > 16, times, (times + 1) // 2) if step < _MOST_STEPS // 2 else times
@@ -75,7 +95,7 @@ class Pricer:
             counts[rows, items[best]] += times
             left[rows, best] -= times
             room[rows] -= size[best] * times[:, None]
-            self.work += fits.size * (size.shape[1] + 8) + 120_000
+            self.work += fits.size * (size.shape[1] * 2 + 6) + size.shape[1] * (len(rows) * 20 + 6_000) + 100_000
         return Columns(partial.bins, counts)
 
     def _on_devices(self, bins: Array, counts: Array, items: Array, times: Array) -> Array:
@@ -114,8 +134,10 @@ class Pricer:
         counts[np.arange(len(rows)), first[best[rows]]] += 1
         counts[np.arange(len(rows)), second[best[rows]]] += 1
         self.work += (
-            fits.size * size.shape[1] * 4 + len(row) * fits.shape[1] + partial.counts.size * 4
-        ) * 3 + 2_000_000
+            (fits.size * size.shape[1] * 4 + len(row) * fits.shape[1] + partial.counts.size * 4) * 3
+            + size.shape[1] * 400_000
+            + 1_000_000
+        )
         return self._complete(on_devices(table, Columns(partial.bins[rows], counts[:, :-1])), items, values)
 
     def _removals(self, seeds: Columns) -> tuple[Columns, Array]:
@@ -182,12 +204,3 @@ def _fitting(rooms: Array, sizes: Array) -> Array:
     for dimension in range(1, sizes.shape[1]):
         fits &= rooms[:, dimension, None] >= by_dimension[dimension]
     return fits
-
-
-def _undominated(table: Table, values: Array) -> Array:
-    """The items that are worth something, and more than any plentiful one that would fit in their place."""
-    items = np.flatnonzero((values > 0) & (table.left > 0))
-    rivals = items[table.left[items] >= _PLENTY]
-    beaten = table.stands_in[np.ix_(items, rivals)] & (values[rivals] > values[items, None] * (1 + 1e-3))
-    undominated: Array = items[~beaten.any(axis=1)]
-    return undominated

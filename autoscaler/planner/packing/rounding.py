@@ -2,33 +2,37 @@
 
 import numpy as np
 
-from autoscaler.planner.packing import exact, greedy, tiny
+from autoscaler.planner.packing import bound, exact, greedy, tiny
+from autoscaler.planner.packing.bits import Array
 from autoscaler.planner.packing.highs import SolverError
 from autoscaler.planner.packing.master import Columns, Master, Relaxation
 from autoscaler.planner.packing.pricing import Pricer, cheapest_bins
 from autoscaler.planner.packing.table import Table, best_of, times_in
 
-_FIRST_WORK = 600_000_000  # on the whole problem, in about the time that NumPy takes for one element
+_FIRST_WORK = 1_200_000_000  # on the whole problem, in about the time that NumPy takes for one element
 _LATER_WORK = 400_000_000  # on all the remainders together
 _SETTLED = 1e-4  # a gain, as a part of the whole cost, that is not worth further rounds
 _PATIENCE = 4
 _FEW_KINDS = 12  # for these the exact search that follows finds the rest sooner
 _MOST_DIVES = 60
-_MOST_COLUMNS_A_ROW = 6
+_MOST_COLUMNS_A_ROW = 4
 
 
 def solve(start: Table, rough: Table) -> tuple[Table, float]:
     """The best packing found, which may be the rough one, and a cost that no packing of everything is below."""
-    table, pricer = start.copy(), Pricer(start)
+    table = start.copy()
+    least, guide = (0.0, None) if rough.left.any() else bound.fluid(start, start.left)
+    pricer = Pricer(start, guide)
     known = Columns(np.array([load.bin for load in rough.loads], np.intp), table.counts_of(rough.loads))
     master = Master(table, cheapest_bins(table, known.joined(_unmixed(table)), table.cost).distinct())
-    relaxed = _generate(master, pricer, _FIRST_WORK, None)
+    relaxed = _generate(master, pricer, _FIRST_WORK, None, least)
     known = master.columns
-    best = best_of(_dive(table, master, relaxed), rough)
+    best = best_of(_dive(table, master, relaxed, guide), rough)
     try:
-        return exact.improve(start, known, best)
+        best, proven = exact.improve(start, known, best)
     except SolverError:
-        return best, 0.0
+        proven = 0.0
+    return best, max(least, proven)
 
 
 def _unmixed(table: Table) -> Columns:
@@ -44,12 +48,14 @@ def _unmixed(table: Table) -> Columns:
     return Columns(bins[best], np.diag([table.most_on_devices(*row) for row in rows]))
 
 
-def _generate(master: Master, pricer: Pricer, most_work: int, whole_cost: float | None) -> Relaxation:
+def _generate(
+    master: Master, pricer: Pricer, most_work: int, whole_cost: float | None, least: float = 0.0
+) -> Relaxation:
     until, relaxed = pricer.work + most_work, master.solve()
     pricer.work += master.work
     costs = [relaxed.cost]
     patience = _PATIENCE if whole_cost is None and len(relaxed.values) > _FEW_KINDS else 1
-    while pricer.work < until:
+    while pricer.work < until and relaxed.cost > least * (1 + 3 * _SETTLED):
         found = pricer.improving(master.columns, relaxed)
         if len(found.bins):
             master.thin_out(relaxed, _MOST_COLUMNS_A_ROW * len(relaxed.values) + 100)
@@ -63,9 +69,9 @@ def _generate(master: Master, pricer: Pricer, most_work: int, whole_cost: float 
     return relaxed
 
 
-def _dive(table: Table, master: Master, relaxed: Relaxation) -> Table:
+def _dive(table: Table, master: Master, relaxed: Relaxation, guide: Array | None) -> Table:
     """Buys the whole bins of the mix, or else its surest fractions, and solves again for what is left."""
-    pricer, whole_cost = Pricer(table), float(relaxed.amounts @ table.cost[master.columns.bins])
+    pricer, whole_cost = Pricer(table, guide), float(relaxed.amounts @ table.cost[master.columns.bins])
     for dive in range(_MOST_DIVES):
         before = len(table.loads)
         dives_left = max(2, min(_MOST_DIVES - dive, (_LATER_WORK - pricer.work) * (dive + 1) // (pricer.work + 1)))
@@ -77,9 +83,7 @@ def _dive(table: Table, master: Master, relaxed: Relaxation) -> Table:
         clipped = Columns(stale.bins, np.minimum(stale.counts, table.left)).distinct()
         master.add(cheapest_bins(table, clipped, table.cost))
         relaxed = _generate(master, pricer, (_LATER_WORK - pricer.work) // 12, whole_cost)
-    greedy.first_fit(table)
-    greedy.downsize(table)
-    return table
+    return greedy.finish(table)
 
 
 def _commit(table: Table, columns: Columns, relaxed: Relaxation, whole_cost: float, dives_left: int) -> None:

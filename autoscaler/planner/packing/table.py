@@ -73,13 +73,6 @@ class Table:
                 kept[rivals[(takes[rivals] <= takes[bin]).all(axis=1)]] = False
         return np.flatnonzero(kept)
 
-    @cached_property
-    def stands_in(self) -> Array:
-        """By two items: whether the second goes wherever the first does."""
-        accepts = self.accepts[self.useful].T
-        goes: Array = bits.disjoint(accepts, ~accepts) & (self.size[:, None] >= self.size).all(axis=2)
-        return goes
-
     def allowed(self) -> Array:
         """How many more of each bin the limits allow."""
         shared: Array | float = self.new_left
@@ -87,6 +80,11 @@ class Table:
             affordable = np.floor(max(0.0, self.price_left + PRICE_SLACK) / np.maximum(self.price, 1e-30))
             shared = np.minimum(shared, np.where(self.price > 0, affordable, math.inf))
         return np.where(self.is_new, np.minimum(self.limit, shared), self.limit)
+
+    def bulk(self) -> Array:
+        """Of each item, as parts of the largest bin."""
+        bulk: Array = (self.size / np.maximum(self.capacity.max(axis=0), 1)).sum(axis=1)
+        return bulk
 
     def first_short_rank(self) -> int | None:
         return min((self.problem.items[item].rank for item in np.flatnonzero(self.left)), default=None)
