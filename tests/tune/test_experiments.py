@@ -43,7 +43,7 @@ def fit(resources, allocation, watcher, search=None, trials=1):
     scheduler = ResourceChangingScheduler(resources_allocation_function=allocation)
     tune.Tuner(
         tune.with_resources(train, resources),
-        tune_config=tune.TuneConfig(scheduler=scheduler, search_alg=search, num_samples=trials),
+        tune_config=tune.TuneConfig("max", "step", scheduler=scheduler, search_alg=search, num_samples=trials),
         run_config=tune.RunConfig(stop=Stop(), callbacks=[watcher], verbose=0),
     ).fit()
 """
@@ -115,7 +115,7 @@ class Watcher(tune.Callback):
         Watcher.is_done = len(Watcher.sizes) == 3 and trial is not trials[0]
 
 Search.allowed, Search.made = 1, 0
-fit({"GPU": 2}, ShareCapacity(settle=1), Watcher(), Search(), trials=9)
+fit({"GPU": 2}, ShareCapacity("best", settle=1), Watcher(), Search(), trials=9)
 answer = Watcher.sizes
 """
 
