@@ -29,7 +29,7 @@ def train(config):
     has = tune.get_context().get_trial_resources().required_resources
     while True:
         step += 1
-        time.sleep(0.3)
+        time.sleep(1)
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "step").write_text(str(step))
             metrics = {"step": step, "node": os.environ.get("RAY_NODE_TYPE_NAME"), **has}

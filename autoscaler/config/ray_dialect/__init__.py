@@ -9,7 +9,7 @@ from autoscaler.config.ray_dialect.provider import ProviderKeys, translate_provi
 from autoscaler.config.ray_dialect.reading import Part, Translation
 from autoscaler.config.schema import ConfigFile
 
-_RAY_DEFAULTS = {"max_workers": DEFAULT_MAX_WORKERS, "upscaling_speed": 1.0}
+_RAY_DEFAULTS = {"max_workers": DEFAULT_MAX_WORKERS, "upscaling_speed": 1.0, "idle_timeout": "5m"}
 _HEAD_IS_YOURS = "the head is yours to start"
 _NOTHING_IS_COPIED = "no files are copied to workers"
 _IGNORED = {

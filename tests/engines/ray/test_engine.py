@@ -245,8 +245,9 @@ def test_a_cluster_files_commands_start_a_node_in_its_container_and_it_ends_with
     assert rig.nodes[node_id].wait(90) == 1
 
 
-def test_a_node_joins_a_restarted_head_and_nothing_is_let_go_meanwhile(rig):
+def test_a_node_joins_a_restarted_head_and_nothing_is_let_go_meanwhile(rig, tmp_path):
     node_id = rig.join()
+    wait_for(lambda: "--block" in (tmp_path / node_id / "log").read_text())
     raylet = rig.raylet(node_id)
     raylet.suspend()
     rig.head.stop()
