@@ -64,9 +64,10 @@ def format_path(path: KeyPath) -> str:
     return text if text.isprintable() else repr(text)
 
 
-def parse_document(text: str, source: str) -> Document:
+def parse_document(text: str, source: str, repeats: list[str] | None = None) -> Document:
+    """A repeated key is an error, unless there is a list of `repeats` to note it in. Then the last one stands."""
     try:
-        return Document(source, _Builder(yaml.parse(_plain_spaces(text), Loader=_LOADER), source).document())
+        return Document(source, _Builder(yaml.parse(_plain_spaces(text), Loader=_LOADER), source, repeats).document())
     except yaml.MarkedYAMLError as error:
         raise BadInput(_syntax_message(error, text, source)) from None
     except yaml.reader.ReaderError as error:
@@ -96,8 +97,8 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any], source: str) -> None:
-        self._events = events
+    def __init__(self, events: Iterator[Any], source: str, repeats: list[str] | None) -> None:
+        self._events, self._repeats = events, repeats
         self._source = source
         self._anchors: dict[str, tuple[Any, int, int]] = {}  # value, values in it, levels in it
         self._values = 0
@@ -163,7 +164,10 @@ class _Builder:
             if not isinstance(key, str):
                 raise self._error(event, "expected a plain key")
             if key in mapping:
-                raise self._error(event, f"{format_path((key,))} is given twice, first on line {mapping.lines[key]}")
+                repeat = self._error(event, f"{format_path((key,))} is given twice, first on line {mapping.lines[key]}")
+                if self._repeats is None:
+                    raise repeat
+                self._repeats.append(str(repeat))
             first = next(self._events)
             is_scalar = isinstance(first, yaml.ScalarEvent)
             is_text = key in _KEYS_OF_TEXT and (key == "labels" or not isinstance(first, yaml.MappingStartEvent))

@@ -25,10 +25,16 @@ def load_config(source: Path | Mapping[str, Any], find_plugin: FindPlugin) -> Co
 
 
 def parse_config(text: str, path: Path, find_plugin: FindPlugin) -> Config:
-    document = parse_document(text, str(path))
+    repeats: list[str] = []
+    document = parse_document(text, str(path), repeats)
+    if repeats and not ray_dialect.is_ray_file(document.data):
+        raise BadInput(repeats[0])
     if document.data is None:
         raise BadInput(f"{path}: is empty; expected a config with available_instance_types")
-    return _checked(document, path.absolute().parent, find_plugin)
+    config = _checked(document, path.absolute().parent, find_plugin)
+    return replace(
+        config, warnings=(*(f"{each}; as in Ray, the last one stands" for each in repeats), *config.warnings)
+    )
 
 
 def _checked(document: Document, folder: Path, find_plugin: FindPlugin) -> Config:

@@ -136,6 +136,12 @@ def test_an_error_names_the_users_own_line_and_key(load, extra, message):
     assert str(caught.value).startswith(f"ray.yaml:{message}")
 
 
+def test_the_last_of_a_repeated_key_stands_as_in_ray(load):
+    config = load(TYPES, "max_workers: 3\nmax_workers: 4")
+    assert config.settings.max_workers == 4
+    assert config.warnings[0].startswith("ray.yaml:8: max_workers is given twice")
+
+
 def test_a_head_type_that_does_not_exist_is_an_error(load):
     with pytest.raises(BadInput, match=r"ray\.yaml:1: head_node_type: 'heat' .*did you mean head"):
         load(TYPES.replace("type: head", "type: heat"))
