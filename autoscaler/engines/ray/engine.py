@@ -68,8 +68,8 @@ class RayEngine(Engine):
         head = Address(self._head_host, self._address.port) if written == "auto" else parse_address(written)
         return join_script(kind, head, self._settings, shares_machine=self._provider in ("local", "sge", "slurm"))
 
-    def describe(self) -> str:
-        return f"Ray's head at {self._address}"
+    def describe(self) -> Mapping[str, str]:
+        return {"head": str(self._address)}
 
     def secrets(self) -> Mapping[str, str]:
         token = find_token(self._settings, self._context.config)
