@@ -6,7 +6,7 @@ the translation both ways. Ray's scheduler reports no placement, so the plan's `
 
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ray.autoscaler.v2.instance_manager.config import NodeTypeConfig
 from ray.autoscaler.v2.scheduler import ResourceDemandScheduler, SchedulingRequest
@@ -39,6 +39,29 @@ class Answer:
 
 def plan_with_ray(snapshot: Snapshot) -> Plan:
     return ask_ray(snapshot).plan
+
+
+def plan_with_ray_quickly(snapshot: Snapshot) -> Plan:
+    """The same plan, for long replays: Ray is spared the nodes and types that can play no part in it."""
+    has_limits = snapshot.max_workers is not None or any(
+        offer.type.min_workers or offer.type.max_workers is not None or offer.available is not None
+        for offer in snapshot.types
+    )
+    if has_limits or snapshot.requests:
+        return plan_with_ray(snapshot)
+    waiting = [entry.shape.resources for entry in snapshot.demand]
+    nodes = tuple(
+        node
+        for node in snapshot.nodes
+        if node.idle_s >= IDLE_TIMEOUT or any(resources.fits_in(node.free) for resources in waiting)
+    )
+    present = {node.type_name for node in nodes}
+    types = tuple(
+        offer
+        for offer in snapshot.types
+        if offer.type.name in present or any(resources.fits_in(offer.type.resources) for resources in waiting)
+    )
+    return plan_with_ray(replace(snapshot, nodes=nodes, types=types)) if nodes or waiting else Plan()
 
 
 def ask_ray(snapshot: Snapshot) -> Answer:

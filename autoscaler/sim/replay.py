@@ -45,6 +45,7 @@ class Replay:
         self.cloud = SimulatedCloud(config.types, self.conditions, self.engine, self.clock)
         with _silenced():
             self.loop = Loop(lambda: config, self.cloud, self.engine, Ledger(), self.clock, planner=planner)
+        self.loop._thrift.consolidation.reports = False
         # The ticks are in step with the first submission, so that moving a whole trace in time changes nothing.
         self._origin = workload.tasks[0].submit_s if workload.tasks else 0.0
         self._ticked_at = -math.inf
@@ -53,7 +54,7 @@ class Replay:
         engine, cloud, settings = self.engine, self.cloud, self.config.settings
         own_waits = max(kind.idle_timeout or 0 for kind in self.config.types) + settings.spot_wait
         patience = GIVE_UP_AFTER + own_waits + self.conditions.boot_s + 3 * settings.interval
-        tick_at = 0.0
+        tick_at, follows_every_task = 0.0, bool(settings.headroom) or settings.consolidation.enabled
         with _silenced(), closing(self.loop.ledger):
             while True:
                 work_at = engine.next_event
@@ -73,7 +74,7 @@ class Replay:
                     engine.dispatch()
                     after_tick()
                     tick_at = self._first_tick_from(0.0 if every_tick else self.loop.next_due)
-                if engine.has_news or cloud.has_news:
+                if engine.has_news or cloud.has_news or (follows_every_task and event_at <= self.clock.time):
                     tick_at = min(tick_at, self._first_tick_from(self.clock.time))
 
     def _first_tick_from(self, moment: float) -> float:
