@@ -47,7 +47,9 @@ def office_hours(draw: random.Random) -> Workload:
 def sweeps(draw: random.Random) -> Workload:
     """A burst of 10 to 60 equal tasks every few hours."""
     bursts = [(at, draw.choice(_CPU_SHAPES + _GPU_SHAPES[:3])) for at in _arrivals(draw, 0.3, 7)]
-    return _workload((at, _lasting(draw, 1200, 0.6), shape) for at, shape in bursts for _ in range(draw.randint(10, 60)))
+    return _workload(
+        (at, _lasting(draw, 1200, 0.6), shape) for at, shape in bursts for _ in range(draw.randint(10, 60))
+    )
 
 
 def training(draw: random.Random) -> Workload:

@@ -1,7 +1,6 @@
 """`simulate`."""
 
 import json
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from autoscaler.cli.options import AsJson, Online
+from autoscaler.cli.terminal import complain, printable
 from autoscaler.model.errors import BadInput, did_you_mean, shown
-from autoscaler.model.values import format_duration, parse_count, parse_duration, parse_positive_duration
+from autoscaler.model.values import format_duration, parse_count, parse_duration, parse_positive_duration, plural
 
 if TYPE_CHECKING:
     from autoscaler.config.cluster import Config
@@ -34,6 +34,7 @@ _Stock = Annotated[
 ]
 _SpotLife = Annotated[str | None, typer.Option(metavar="TIME", help="The mean time until a spot node is taken back.")]
 _Seed = Annotated[int, typer.Option(help="For the spot losses.")]
+_NoReopen = Annotated[bool, typer.Option("--no-reopen", help="The engine cannot reopen a closed node, like Ray.")]
 _Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page with charts.")]
 
 
@@ -44,6 +45,7 @@ def simulate(
     stock: _Stock = None,
     spot_life: _SpotLife = None,
     seed: _Seed = 0,
+    no_reopen: _NoReopen = False,
     report: _Report = None,
     as_json: AsJson = False,
     online: Online = False,
@@ -73,7 +75,9 @@ def simulate(
     _warn(workload.warnings)
     results = {}
     for name, config in configs.items():
-        replay = Replay(config, workload, Conditions(boot_s, limits, life_s, seed), Placement(rule))
+        replay = Replay(
+            config, workload, Conditions(boot_s, limits, life_s, seed), Placement(rule), can_reopen=not no_reopen
+        )
         _run_with_progress(name, replay)
         results[name] = replay, outcome_of(replay)
     outcomes = {name: outcome for name, (_, outcome) in results.items()}
@@ -82,7 +86,9 @@ def simulate(
     plain = [{"config": name, **outcome.plain()} for name, outcome in outcomes.items()]
     print(json.dumps(plain if len(plain) > 1 else plain[0]) if as_json else summary_text(outcomes))
     if report:
-        setting = f"{len(workload.tasks):,} tasks, boot {format_duration(boot_s)}, placement {rule}, seed {seed}."
+        setting = (
+            f"{plural(len(workload.tasks), 'task')}, boot {format_duration(boot_s)}, placement {rule}, seed {seed}."
+        )
         report.write_text(render_report(trace.name, setting, results), encoding="utf-8", errors="replace")
 
 
@@ -95,7 +101,7 @@ def _option(flag: str, parse: Callable[[str], T], written: str) -> T:
 
 def _warn(warnings: Sequence[str]) -> None:
     for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+        complain("warning", warning)
 
 
 def _check_report_path(report: Path, inputs: Sequence[Path]) -> None:
@@ -117,7 +123,7 @@ def _read_configs(paths: Sequence[Path], online: bool) -> dict[str, "Config"]:
         _warn((*config.warnings, *resolved.warnings))
         if guessed := [kind.name for kind in resolved.types if kind.price_source is PriceSource.ESTIMATE]:
             _warn([f"{path}: the price is an estimate for {len(guessed)} of its types, such as {guessed[0]}"])
-        name = path.name if sum(other.name == path.name for other in paths) == 1 else str(path)
+        name = printable(path.name if sum(other.name == path.name for other in paths) == 1 else str(path))
         configs[f"{name} ({number})" if name in configs else name] = replace(config, types=resolved.types)
     return configs
 

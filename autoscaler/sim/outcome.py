@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from autoscaler.model.demand import Demand, Shape
-from autoscaler.model.values import format_duration
 from autoscaler.planner import decide
 from autoscaler.planner.snapshot import Buyable, Snapshot
 from autoscaler.sim.bound import lower_bound
@@ -126,9 +125,7 @@ def _unfinished(replay: Replay) -> list[Unfinished]:
         causes = [entry.reason for entry in decide.plan(alone).unplaced] if number < _MOST_EXPLAINED else []
         entries.append(_entry(tasks, ": ".join([f"{shape} fits no type", *causes])))
     reasons = {entry.shape: entry.reason for entry in replay.loop.view.plan.unplaced}
-    boot_s, otherwise = replay.conditions.boot_s, "no node with room for it became ready"
-    if any(kind.join_timeout < boot_s for kind in replay.config.types):
-        otherwise += f", as a boot of {format_duration(boot_s)} is over join_timeout"
+    otherwise = "no node with room for it became ready"
     for shape, tasks in _by_shape(job.task for job in jobs if job.ended_at is None).items():
         entries.append(_entry(tasks, f"{shape} was left waiting: {reasons.get(shape, otherwise)}"))
     for shape, tasks in _by_shape(job.task for job in jobs if job.losses >= MOST_LOSSES).items():

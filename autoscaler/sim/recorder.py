@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from autoscaler.control.records import plain_bundles
 from autoscaler.control.survey import REPLACEMENT
 from autoscaler.control.view import View
 from autoscaler.model.amounts import CPU, GPU, UNIT, Resources
-from autoscaler.model.demand import Bundles, Shape, Strategy
+from autoscaler.model.demand import Bundles, Shape, Strategy, counted
 from autoscaler.model.errors import BadInput
 from autoscaler.planner.snapshot import Snapshot
 from autoscaler.sim.recording import HEADER, check_header, is_recording
@@ -37,6 +38,7 @@ class Recorder:
             os.close(self._file)
             raise
         self._shapes: dict[Resources, None] = {}  # that have been pending, the latest last
+        self._guessed: dict[str, Bundles] = {}  # what seems to run on each node
         self._state: dict[str, Any] | None = None
         self._seen_at = self._written_at = 0.0
         self._is_failing = self._is_closed = False
@@ -104,13 +106,18 @@ class Recorder:
             del self._shapes[stale]
         members = {node.id: node.member for node in view.nodes}
         running: Counter[tuple[Shape, bool]] = Counter()
+        guessed, self._guessed = self._guessed, {}
         for node in view.snapshot.nodes:
             member = members.get(node.id)
             seen = member if node.owned else node
-            if seen and seen.busy:
-                known = member.running if member else ()
-                for shape, count in known or self._likely_bundles(seen.total.minus(seen.free)):
-                    running[shape, bool(member and member.movable)] += count
+            if seen is None or not seen.busy:
+                continue
+            bundles = member.running if member else ()
+            if not bundles:
+                used = seen.total.minus(seen.free)
+                bundles = self._guessed[node.id] = _likely_bundles(used, guessed.get(node.id, ()), self._shapes)
+            for shape, count in bundles:
+                running[shape, bool(member and member.movable)] += count
         return {
             "pending": [_entry(shape, count, priority=priority) for (shape, priority), count in pending.items()],
             "running": [_entry(shape, count, movable=movable) for (shape, movable), count in running.items()],
@@ -120,18 +127,33 @@ class Recorder:
             ],
         }
 
-    def _likely_bundles(self, used: Resources) -> Bundles:
-        """For engines that tell only a node's sum: shapes that were seen pending, then the rest in equal parts."""
-        bundles = []
-        for resources in sorted(self._shapes, key=lambda each: (len(each), each.get(GPU, 0), each.get(CPU, 0)))[::-1]:
-            if count := min((used.get(name, 0) // amount for name, amount in resources.items()), default=0):
-                bundles.append((Shape(resources), count))
-                used = used.minus(resources.times(count))
-        if used:
-            parts = max(1, (used.get(GPU) or used.get(CPU, 0)) // UNIT)
-            part = Resources((name, amount // parts) for name, amount in used.items() if amount >= parts)
-            bundles.append((Shape(part), parts))
-        return tuple(bundles)
+
+def _likely_bundles(used: Resources, before: Bundles, known: Iterable[Resources]) -> Bundles:
+    """For engines that tell only a node's sum: what ran before, less what seems to have ended, and then what is new."""
+    ended = Resources.total(shape.resources.times(count) for shape, count in before).minus(used)
+    bundles = []
+    for shape, count in sorted(before, key=lambda bundle: _likelihood(bundle[0].resources, ended), reverse=True):
+        gone = min(count, _times_in(shape.resources, ended))
+        kept = min(count - gone, _times_in(shape.resources, used))
+        ended, used = ended.minus(shape.resources.times(gone)), used.minus(shape.resources.times(kept))
+        bundles.append((shape, kept))
+    for resources in sorted(known, key=lambda each: _likelihood(each, used), reverse=True) if used else ():
+        if count := _times_in(resources, used):
+            bundles.append((Shape(resources), count))
+            used = used.minus(resources.times(count))
+    if used:
+        parts = max(1, (used.get(GPU) or used.get(CPU, 0)) // UNIT)
+        bundles.append((Shape(Resources((name, n // parts) for name, n in used.items() if n >= parts)), parts))
+    return counted(bundles)
+
+
+def _times_in(part: Resources, whole: Resources) -> int:
+    return min((whole.get(name, 0) // amount for name, amount in part.items()), default=0)
+
+
+def _likelihood(part: Resources, whole: Resources) -> tuple[int, ...]:
+    """A shape that explains all of a change comes first, and then the large ones."""
+    return part.times(_times_in(part, whole)) == whole, len(part), part.get(GPU, 0), part.get(CPU, 0)
 
 
 def _pending(snapshot: Snapshot) -> Counter[tuple[Shape, int]]:
@@ -150,6 +172,9 @@ def _pending(snapshot: Snapshot) -> Counter[tuple[Shape, int]]:
 
 
 def _entry(shape: Shape, count: int, **more: int) -> dict[str, Any]:
-    return {key: value for key, value in {**shape.plain(), **more}.items() if value or key == "resources"} | {
-        "count": count
+    optional = {"labels": shape.selector.plain(), **more}
+    return {
+        "resources": shape.resources.plain(),
+        **{key: given for key, given in optional.items() if given},
+        "count": count,
     }

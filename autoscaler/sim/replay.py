@@ -14,7 +14,7 @@ from autoscaler.control.ports.clock import VirtualClock
 from autoscaler.planner import decide
 from autoscaler.planner.snapshot import Plan, Snapshot
 from autoscaler.sim.cloud import Conditions, SimulatedCloud
-from autoscaler.sim.engine import SimulatedEngine
+from autoscaler.sim.engine import EngineWithoutReopening, SimulatedEngine
 from autoscaler.sim.placement import Placement, Room
 from autoscaler.sim.workload import Task, Workload
 
@@ -32,6 +32,7 @@ class Replay:
         conditions: Conditions | None = None,
         placement: Placement = Placement.TIGHT,
         planner: Callable[[Snapshot], Plan] = decide.plan,
+        can_reopen: bool = True,
     ) -> None:
         # Simulated nodes have their full size at once, so there is no measurement to wait for.
         settings = config.settings.model_copy(update={"settle_time": 0.0})
@@ -41,41 +42,48 @@ class Replay:
         fits = {shape: any(room.holds(shape) for room in rooms) for shape in {task.shape for task in workload.tasks}}
         self.unfit: list[Task] = [task for task in workload.tasks if not fits[task.shape]]
         fitting = replace(workload, tasks=tuple(task for task in workload.tasks if fits[task.shape]))
-        self.engine = SimulatedEngine(fitting, config.types, placement, self.clock)
+        engine_class = SimulatedEngine if can_reopen else EngineWithoutReopening
+        self.engine = engine_class(fitting, config.types, placement, self.clock)
         self.cloud = SimulatedCloud(config.types, self.conditions, self.engine, self.clock)
         with _silenced():
             self.loop = Loop(lambda: config, self.cloud, self.engine, Ledger(), self.clock, planner=planner)
-        self.loop._thrift.consolidation.reports = False
+        self.loop.thrift.consolidation.reports = False
         # The ticks are in step with the first submission, so that moving a whole trace in time changes nothing.
         self._origin = workload.tasks[0].submit_s if workload.tasks else 0.0
         self._ticked_at = -math.inf
 
     def run(self, after_tick: Callable[[], None] = lambda: None, every_tick: bool = False) -> None:
         engine, cloud, settings = self.engine, self.cloud, self.config.settings
-        own_waits = max(kind.idle_timeout or 0 for kind in self.config.types) + settings.spot_wait
+        # These two go by the room on busy nodes, which any task changes.
+        follows_every_task = bool(settings.headroom) or settings.consolidation.enabled
+        own_waits = max((kind.idle_timeout or 0 for kind in self.config.types), default=0) + settings.spot_wait
         patience = GIVE_UP_AFTER + own_waits + self.conditions.boot_s + 3 * settings.interval
-        tick_at, follows_every_task = 0.0, bool(settings.headroom) or settings.consolidation.enabled
+        due_at = 0.0
         with _silenced(), closing(self.loop.ledger):
             while True:
                 work_at = engine.next_event
                 if work_at == math.inf and not engine.is_waiting:
                     cloud.stop_taking_back()
                 event_at = min(work_at, cloud.next_event)
-                if work_at == math.inf and min(event_at, tick_at) > engine.last_activity + patience:
+                if work_at == math.inf and min(event_at, due_at) > engine.last_activity + patience:
                     return
+                tick_at = min(due_at, self._first_tick_from(self.clock.time)) if every_tick else due_at
                 if event_at <= tick_at:
                     self.clock.time = event_at
                     cloud.catch_up()
                     engine.catch_up()
                 else:
-                    self.clock.time = self._ticked_at = tick_at
-                    engine.has_news = cloud.has_news = False
-                    self.loop.tick()
-                    engine.dispatch()
+                    self._tick(tick_at)
                     after_tick()
-                    tick_at = self._first_tick_from(0.0 if every_tick else self.loop.next_due)
-                if engine.has_news or cloud.has_news or (follows_every_task and event_at <= self.clock.time):
-                    tick_at = min(tick_at, self._first_tick_from(self.clock.time))
+                    due_at = self._first_tick_from(self.loop.next_due)
+                if engine.has_news or cloud.has_news or (follows_every_task and event_at <= tick_at):
+                    due_at = min(due_at, self._first_tick_from(self.clock.time))
+
+    def _tick(self, moment: float) -> None:
+        self.clock.time = self._ticked_at = moment
+        self.engine.has_news = self.cloud.has_news = False
+        self.loop.tick()
+        self.engine.dispatch()
 
     def _first_tick_from(self, moment: float) -> float:
         if moment == math.inf:

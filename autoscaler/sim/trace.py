@@ -33,6 +33,7 @@ _OTHER_NAMES = {
 }
 _MEMORY_IN_UNIT = re.compile(r"(?:memory|mem|ram)[ _(\[]+([kmgt]i?b?|b)(?:ytes)?[)\]]?")
 _DESCRIPTIVE = re.compile(r"(?:(?:task|job|pod|user)[ _]?)?(?:id|name)?|#|index|row|notes?|comments?")
+_AMOUNT = re.compile(r"[-+]?[.,]?[0-9][0-9.,' ]{0,40}[A-Za-z]{0,3}")
 _YES_OR_NO = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
 
 
@@ -68,13 +69,13 @@ def _resource_columns(table: Table, known: Collection[str]) -> tuple[list[_Resou
     for position, written in enumerate(table.header.cells):
         if position in table.columns.values():
             continue
-        folded, cells = written.casefold(), (row.cells[position] for row in table.rows)
+        folded, cells = written.casefold(), [cell for row in table.rows if (cell := row.cells[position])]
         if written in known or folded in by_folded:
             column = _ResourceColumn(position, written if written in known else by_folded[folded])
         elif sized := _MEMORY_IN_UNIT.fullmatch(folded):
             column = _ResourceColumn(position, MEMORY, sized[1])
-        elif _DESCRIPTIVE.fullmatch(folded) or not all(re.match(r"[-+.,0-9]|$", cell) for cell in cells):
-            if any(row.cells[position] for row in table.rows):
+        elif _DESCRIPTIVE.fullmatch(folded) or _is_mostly_text(cells):
+            if cells:
                 ignored.append(shown(written) if written else f"{position + 1}, which has no name,")
             continue
         else:
@@ -84,6 +85,11 @@ def _resource_columns(table: Table, known: Collection[str]) -> tuple[list[_Resou
     if not 0 < len(columns) <= limits.MAX_RESOURCE_NAMES:
         raise table.error(table.header, f"expected 1 to {limits.MAX_RESOURCE_NAMES} columns of resources, such as CPU")
     return list(columns.values()), ignored
+
+
+def _is_mostly_text(cells: list[str]) -> bool:
+    """A typing error among numbers is refused later, and does not make the column one to ignore."""
+    return 2 * sum(bool(_AMOUNT.fullmatch(cell)) and not is_timestamp(cell) for cell in cells) < len(cells)
 
 
 def _tasks(table: Table, columns: list[_ResourceColumn]) -> tuple[Task, ...]:

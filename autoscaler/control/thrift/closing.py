@@ -11,7 +11,7 @@ from autoscaler.model.values import format_duration
 from autoscaler.planner.snapshot import Cause, NodeView, Plan, Snapshot
 
 REASON = "it is far dearer than the usual work needs, so it takes no small task that would keep it up"
-CLOSED_AT_MOST = 4 * 3600.0  # what has run this long is likely to run on, and the room beside it is paid for anyway
+CLOSED_AT_MOST = 24 * 3600.0  # what has run this long is likely to run on, and the room beside it is paid for anyway
 
 
 class Closing:

@@ -9,7 +9,8 @@ from autoscaler.control.records import Exit
 from autoscaler.control.retirer import Retirer
 from autoscaler.control.rollout import Budget
 from autoscaler.control.thrift.savings import Saving, find_savings, work_of
-from autoscaler.model.demand import Kind, Shape
+from autoscaler.model.amounts import Resources
+from autoscaler.model.demand import Kind
 from autoscaler.model.lifecycle import State
 from autoscaler.model.values import format_price
 from autoscaler.planner.snapshot import Cause, Plan, Snapshot
@@ -26,8 +27,9 @@ class Consolidation:
         self.reports = True  # a simulation has no use for savings that are not acted on
         self._next_search_at = 0.0
         self._seen_before: set[tuple[str, ...]] = set()
-        self._moved: set[Shape] = set()  # work that may still be looking for room
-        self._settled: set[str] = set()  # nodes that were bought for moved work, which is not moved twice
+        self._moved: set[Resources] = set()  # by the latest move
+        self._used_before: dict[str, Resources] = {}  # on each node, as that move began
+        self._settled: set[str] = set()  # nodes that have taken moved work, which is not moved twice
 
     def keep_successors(self, snapshot: Snapshot) -> None:
         """However short its idle timeout, a new node waits for the work that is being moved to it."""
@@ -61,21 +63,31 @@ class Consolidation:
         return min(_LONGEST_PAUSE, _TICKS_BETWEEN_SEARCHES * self._context.settings.interval)
 
     def _follow_moves(self) -> None:
-        context = self._context
-        for node in context.fleet.nodes.values():
-            if node.exit is Exit.EVICTED and node.state is State.READY and node.member and node.member.busy:
-                if not (node.member.movable and context.settings.consolidation.enabled):
-                    self._retirer.reopen(node, "its work may no longer be moved")
-            elif self._moved and node.joined_at is None and any(hold.shape in self._moved for hold in node.holds):
-                self._settled.add(node.id)
+        nodes = self._context.fleet.nodes.values()
+        for node in nodes:
+            if node.exit is not Exit.EVICTED or not node.member or not node.member.busy:
+                continue
+            if node.state is State.READY and not (node.member.movable and self._context.settings.consolidation.enabled):
+                self._retirer.reopen(node, "its work may no longer be moved")
+                continue
+            if not self._moved:
+                self._used_before = {each.id: _used(each.member) for each in nodes if each.member}
+            self._moved.update(shape.resources for shape, _ in work_of(node.member))
+
+    def _settle(self, busy: dict[str, Member]) -> None:
+        for node_id, member in busy.items() if self._moved else ():
+            grown = _used(member).minus(self._used_before.get(node_id, {}))
+            if any(resources.fits_in(grown) for resources in self._moved):
+                self._settled.add(node_id)
+        self._moved = set()
+        self._settled.intersection_update(busy)
 
     def _move(self, snapshot: Snapshot, busy: dict[str, Member]) -> list[Purchase]:
         context, nodes = self._context, self._context.fleet.nodes
         most = context.settings.consolidation.max_nodes
         if not most or any(node.exit is Exit.EVICTED or node.replaces for node in nodes.values()):
             return []
-        self._moved = set()
-        self._settled.intersection_update(nodes)
+        self._settle(busy)
         movable = {key: member for key, member in busy.items() if member.movable and key not in self._settled}
         savings = find_savings(snapshot, movable)
         # A saving that is gone by the next search would not have paid for the restart.
@@ -86,7 +98,6 @@ class Consolidation:
                 continue
             # The rest of a larger group follows at later searches, once the new node is there to take its work.
             first = saving.node_ids[:most]
-            self._moved.update(shape for node_id in first for shape, _ in work_of(busy[node_id]))
             reason = f"{_SUCCESSOR}, to save {format_price(saving.dollars_an_hour)}: {saving.description}"
             if saving.launch:
                 return [Purchase(replace(saving.launch, reason=reason), first, Exit.EVICTED)]
@@ -95,6 +106,10 @@ class Consolidation:
             context.timers.look_again()
             break
         return []
+
+
+def _used(member: Member) -> Resources:
+    return member.total.minus(member.free)
 
 
 def _is_calm(plan: Plan) -> bool:

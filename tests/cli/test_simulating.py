@@ -1,0 +1,66 @@
+import json
+import re
+
+import pytest
+from typer.testing import CliRunner
+
+from autoscaler.cli import app
+from autoscaler.model.errors import BadInput
+
+CONFIG = "idle_timeout: {}\navailable_instance_types:\n  '<b>s': {{resources: {{CPU: 4}}, price: 3.6}}\n"
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "slow.yaml").write_text(CONFIG.format("5m"))
+    (tmp_path / "quick.yaml").write_text(CONFIG.format("1m"))
+    (tmp_path / "t.csv").write_text("submit_s,duration_s,CPU\n0,600,4\n0,600,4\n0,1,99\n")
+
+
+def simulate(line):
+    return CliRunner().invoke(app, ["simulate", *line.split()], catch_exceptions=False)
+
+
+def test_json_stands_alone_and_a_task_that_fits_nothing_is_named_beside_it():
+    result = simulate("slow.yaml t.csv --boot 2m --placement first --stock <b>s/on-demand=1 --json")
+    answer = json.loads(result.stdout)
+    assert [answer[key] for key in ("cost", "tasks_finished", "mean_wait_s", "p95_wait_s")] == [1.62, 2, 420, 720]
+    assert "the task on line 4 did not finish: {CPU 99} fits no type" in result.stderr
+
+
+def test_configs_stand_side_by_side():
+    text = simulate("slow.yaml quick.yaml t.csv").stdout
+    assert re.search(r"slow.yaml +quick.yaml\nBill +\$1.92 +\$1.44\n", text)
+    assert "-25.0%" in text
+    assert [each["cost"] for each in json.loads(simulate("slow.yaml quick.yaml t.csv --json").stdout)] == [1.92, 1.44]
+
+
+def test_the_report_needs_no_other_file_and_keeps_names_as_text(tmp_path):
+    simulate("slow.yaml quick.yaml t.csv --report out.html")
+    page = (tmp_path / "out.html").read_text()
+    assert all(text in page for text in ("Demand for CPU", "Fleet, in nodes", "Cost so far", "$1.92", "&lt;b&gt;s"))
+    assert not re.search(r"<b>|src=|href=|url\(|nan", page)
+
+
+def test_a_trace_with_no_tasks_costs_nothing(tmp_path):
+    (tmp_path / "t.csv").write_text("submit_s,duration_s,CPU\n")
+    result = simulate("slow.yaml t.csv --json --report out.html")
+    assert json.loads(result.stdout)["cost"] == 0 and "has no tasks" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("t.csv", "expected a config and a trace"),
+        ("slow.yaml none.csv", "none.csv: cannot be read"),
+        ("slow.yaml t.csv --placement best", "--placement: expected first, tight or spread"),
+        ("slow.yaml t.csv --boot soon", "--boot: expected a duration"),
+        ("slow.yaml t.csv --stock m=1", "--stock: no config has the type 'm'"),
+        ("slow.yaml t.csv --report t.csv", "is one of the inputs"),
+        ("slow.yaml t.csv --report no/out.html", "a folder that exists"),
+    ],
+)
+def test_bad_arguments_are_refused(line, message):
+    with pytest.raises(BadInput, match=message):
+        simulate(line)
