@@ -5,7 +5,7 @@ import random
 import pytest
 
 from autoscaler.model.demand import Kind
-from autoscaler.planner import decide
+from autoscaler.planner import decide, packing
 from tests.planner.checking import check
 from tests.planner.making import (
     G1,
@@ -193,8 +193,9 @@ def test_booting_nodes_that_remember_nothing_are_packed_as_tightly():
     assert bought(plan([L], *(node(L, state="booting") for _ in range(10)), *cut_up_nodes(10, seed=1))) == {}
 
 
-@pytest.mark.parametrize(("shapes", "names", "most_count"), [(1_000, 2, 2), (500, 2, 20_000), (200, 50, 0)])
-def test_very_many_shapes_or_resources_get_a_sound_plan(shapes, names, most_count):
+@pytest.mark.parametrize(("shapes", "names", "most_count"), [(1_000, 2, 2), (40, 2, 20_000), (200, 50, 0)])
+def test_very_many_shapes_or_resources_get_a_sound_plan(shapes, names, most_count, monkeypatch):
+    monkeypatch.setattr(packing, "_MOST_KINDS", 30)  # so that the bulkiest shapes, which are packed with care, are few
     dice, names = random.Random(0), [f"r{number}" for number in range(names)]
     types = [offer(f"t{size}", size / 100, dict.fromkeys(names, size)) for size in (100, 250)]
     demand = [

@@ -15,7 +15,7 @@ _MOST_CELLS = 160_000  # fillings in the making at one time, times their dimensi
 _MOST_COLUMNS = 2_500
 _MOST_ROUNDS = 6
 _MOST_WORK = 300_000_000
-_FEW = 64
+_FEW, _EFFORT_FOR_FEW = 64, 4
 _CLOSE_ENOUGH = 1e-3  # for more than _FEW items
 
 
@@ -35,19 +35,20 @@ def improve(start: Table, known: Columns, best: Table) -> tuple[Table, float]:
     paid = score(best.problem, best.loads)[1]
     cost = paid + float(penalties(start) @ best.left)
     gap = cost - relaxed.cost
-    if gap <= (1e-8 * cost if start.left.sum() <= _FEW else _CLOSE_ENOUGH * paid):
+    effort, enough = (_EFFORT_FOR_FEW, 1e-8 * cost) if start.left.sum() <= _FEW else (1, _CLOSE_ENOUGH * paid)
+    if gap <= enough:
         return best, proven
     # A packing costs the relaxation's cost plus the losses of its fillings, so none that loses more than the gap helps.
     useful, is_complete = _within(start, relaxed, np.full(len(start.cost), gap))
-    is_complete &= len(useful.bins) <= _MOST_COLUMNS and proven > 0
-    useful = useful.pick(slice(_MOST_COLUMNS))
+    is_complete &= len(useful.bins) <= _MOST_COLUMNS * effort and proven > 0
+    useful = useful.pick(slice(_MOST_COLUMNS * effort))
     if not is_complete:
         loss = relaxed.charges[master.columns.bins] - master.columns.worth(relaxed.values)
         useful = useful.joined(master.columns.pick(loss <= gap))
     useful = useful.distinct()
     if not len(useful.bins):
         return best, proven
-    amounts, bound = branching.branch(start, useful, cost, _MOST_WORK)
+    amounts, bound = branching.branch(start, useful, cost, _MOST_WORK * effort)
     if amounts is not None:
         table = start.copy()
         for row in np.flatnonzero(amounts).tolist():
