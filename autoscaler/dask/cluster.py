@@ -6,6 +6,7 @@ import itertools
 import math
 import os
 import threading
+import time
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -55,14 +56,14 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
             raise BadInput(f"expected the path of a config file, or a dict, got {shown(config)}")
         read = config_reader(config if isinstance(config, Mapping) else Path(config).expanduser().absolute())
         self._source, self._closing, self._stack = Source(read, host), threading.Lock(), ExitStack()
-        self._pid = os.getpid()
+        self._pid, self._resized_at = os.getpid(), -math.inf
         self._options: dict[str, Any] = {"minimum": 0, "maximum": math.inf}
         self._service: Service | None = None
         with ExitStack() as stack:
             self._service = service = self._enter_service(stack, name, Path(state_dir) if state_dir else None)
             assert isinstance(service.loop.context.engine, DaskEngine)
             self._engine: DaskEngine = service.loop.context.engine
-            self.security = self._engine.security
+            self.security, self._engine.withholds_demand = self._engine.security, self._is_loop_behind
             super().__init__(name=self._source.name, quiet=True)
             self._loop_runner.start()
             stack.callback(self._disconnect)
@@ -86,8 +87,7 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
             self._refuse_over_limits(kind, count)
             counts = {} if instance_type else {each.name: 0 for each in self._types()}
             sizing = sizing.scaled(counts | {kind.name: count}, Counter(self.workers.values()), bool(self._adaptive))
-            self._source.sizing = sizing
-            self._engine.keeps_results = sizing.is_adaptive or any(sizing.at_least.values())
+            self._resize(sizing)
 
     def adapt(
         self,
@@ -109,7 +109,7 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
             self._refuse_over_limits(kind, nodes, among_all=True)
             if target_duration is not None:
                 self._engine.target_duration = _seconds(target_duration)
-            self._source.sizing = replace(
+            sizing = replace(
                 self._source.sizing,
                 is_adaptive=True,
                 at_most={},
@@ -117,7 +117,8 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
                 maximum=most and max(1, nodes, most // self._workers_on(kind)),
                 default_type=kind.name,
             )
-            self._engine.keeps_results, self._options = True, options
+            self._resize(sizing)
+            self._options = options
             self._adaptive: Adapting | None = Adapting(self, least, math.inf if most is None else most)
             return self._adaptive
 
@@ -165,7 +166,18 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
     def _hold_size(self) -> None:
         with self._source.changing:
             self._adaptive = None
-            self._source.sizing = Sizing(is_adaptive=False, at_least=Counter(self.workers.values()))
+            self._resize(Sizing(is_adaptive=False, at_least=Counter(self.workers.values())))
+
+    def _resize(self, sizing: Sizing) -> None:
+        self._source.sizing, self._resized_at = sizing, time.monotonic()
+        self._engine.keeps_results = sizing.is_adaptive or any(sizing.at_least.values())
+
+    def _is_loop_behind(self) -> bool:
+        """Tasks that are submitted right after `adapt(maximum=2)` must not be planned for under the old limits."""
+        service = self._service
+        with self._source.changing:
+            is_recent = time.monotonic() < self._resized_at + _PATIENCE
+            return bool(service and is_recent and not self._source.is_current(service.loop.context.catalogue.config))
 
     def _types(self) -> tuple[InstanceType, ...]:
         if self._service is None:

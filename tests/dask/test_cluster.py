@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import textwrap
+import threading
 import uuid
 from contextlib import suppress
 
@@ -16,8 +17,10 @@ pytest.importorskip("distributed", reason="Dask is not installed")
 import dask
 from distributed import Client
 
+from autoscaler.control.ports.provider import Resolved
 from autoscaler.dask import HeterogeneousCluster, restrict
 from autoscaler.model.errors import AutoscalerError, BadInput
+from autoscaler.providers.local import LocalProvider
 from tests.support.dask_rig import rigs
 from tests.support.processes import wait_for, write_yaml
 
@@ -118,6 +121,20 @@ def test_on_the_configs_own_scheduler_it_adapts_and_leaves_the_scheduler_running
                 assert client.submit(abs, -1).result(90) == 1
         assert scheduler.status.name == "running"
         assert "autoscaler-default" not in scheduler.plugins
+
+
+def test_tasks_that_follow_a_scale_at_once_buy_nothing_under_the_old_limits(monkeypatch):
+    with HeterogeneousCluster(CONFIG) as cluster, Client(cluster) as client:
+        loop, may_resolve = cluster._service.loop, threading.Event()
+        monkeypatch.setattr(LocalProvider, "resolve", lambda _, config: may_resolve.wait(60) and Resolved(config.types))
+        cluster.adapt().stop()
+        _held = client.submit(abs, 1)
+        wait_for(lambda: client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)))
+        later = loop.view.ticks + 5
+        wait_for(lambda: loop.view.ticks > later)
+        may_resolve.set()
+        wait_for(lambda: loop.view.plan.unplaced or cluster.workers)
+        assert cluster.workers == {}
 
 
 def test_two_clusters_never_share_a_name():

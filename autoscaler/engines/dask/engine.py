@@ -3,7 +3,7 @@
 import inspect
 import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from importlib.resources import files
 from typing import Any
@@ -40,7 +40,9 @@ class DaskEngine(Engine):
         self._worker_source = files(__package__).joinpath("worker_main.py").read_text(encoding="utf-8")
         configured = parse_timedelta(dask.config.get("distributed.adaptive.target-duration"))
         self.target_duration: float = configured if settings.target_duration is None else settings.target_duration
+        # For a cluster object, which steers its engine.
         self.keeps_results = True
+        self.withholds_demand: Callable[[], bool] = lambda: False
         # On aws a type's sizes are known only once they are looked up, which the first report tells.
         catalogue = Catalogue(() if self._provider == "aws" else config.types, settings.processes)
         self._outlook = Outlook(catalogue, fenced=catalogue.dedicated)
@@ -68,7 +70,8 @@ class DaskEngine(Engine):
         roll = Roll(census, outlook, self._order, self.keeps_results)
         self._order, self._staying = roll.order, roll.staying
         demands = Demands(census, outlook.catalogue, roll.members())
-        return demands.observation(self.target_duration, roll.results_need_a_home)
+        observation = demands.observation(self.target_duration, roll.results_need_a_home)
+        return replace(observation, demand=()) if self.withholds_demand() else observation
 
     def drain(self, node_id: str) -> Drain:
         return self._drain(node_id, evict=False)
