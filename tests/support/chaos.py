@@ -91,7 +91,10 @@ class Chaos:
     def restart(self):
         while True:
             try:
-                return self.world.restart(SlowCalls(lambda: self.stormy and self._chance(self.rates["slow"] * 4)))
+                self.world.restart(SlowCalls(lambda: self.stormy and self._chance(self.rates["slow"] * 4)))
+                # The search for savings only reports, and would take a fifth of the time.
+                self.world.loop.thrift.consolidation.reports = self._chance(0.1)
+                return
             except (Crash, LedgerError):
                 continue
 
@@ -197,6 +200,9 @@ class Chaos:
         except Crash:
             self.world.clock.time += self.random.choice((1, STEP, 900))
             self.restart()
+        fleet = self.world.loop.context.fleet
+        for machine in filter(self.world.cloud.is_up, self._ours()):
+            require(machine.id in fleet.nodes or machine.order.token in fleet.launches, f"{machine.id} is not counted")
 
     def _until(self, goal, is_reached):
         deadline = self.world.clock.time + PATIENCE
