@@ -23,7 +23,8 @@ class ApiServer:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             self._socket = socket.create_server((host, port), family=family, backlog=1024)
         except OSError as error:
-            raise AutoscalerError(f"cannot listen on {host}:{port}: {error.strerror}; choose another --port") from None
+            cause = str(error.strerror).partition(" (while")[0]
+            raise AutoscalerError(f"cannot listen on {host}:{port}: {cause}; choose another --port") from None
         # Connections inherit this. Without it, each answer on a kept connection waits 40 ms for an acknowledgement.
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._host, self._certificate, self._key = host, certificate, key

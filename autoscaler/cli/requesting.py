@@ -1,13 +1,14 @@
 """`request`."""
 
+import shlex
 from typing import Annotated
 
 import typer
 
-from autoscaler.client.request import ResourceRequest, parse_bundles
+from autoscaler.client.request import InfeasibleRequest, ResourceRequest, parse_bundles
 from autoscaler.model.amounts import Resources
 from autoscaler.model.demand import DEFAULT_REQUEST, Shape, counted, describe_bundles
-from autoscaler.model.errors import BadInput, shown
+from autoscaler.model.errors import AutoscalerError, BadInput, shown
 from autoscaler.model.labels import Selector
 from autoscaler.model.values import parse_count, parse_duration
 
@@ -48,7 +49,11 @@ def request(
         f"request {handle.name} " + (f"asks for {describe_bundles(bundles)}" if bundles else "is cleared"), flush=True
     )
     if wait and bundles:
-        handle.wait(limit)
+        try:
+            handle.wait(limit)
+        except (InfeasibleRequest, TimeoutError) as error:
+            clearing = shlex.join(("autoscaler", "request", "--clear", "--name", handle.name))
+            raise AutoscalerError(f"{error}. It still stands, and buys what it can; to end it: {clearing}") from None
         print(f"request {handle.name} is met")
 
 

@@ -25,9 +25,9 @@ from autoscaler.control.ports.provider import (
     QuotaExceeded,
 )
 from autoscaler.model.catalogue import InstanceType, Offering
+from autoscaler.providers.node_logs import prune_logs
 from autoscaler.providers.node_script import node_script
 
-LOGS_KEPT = 200
 _STOP_GRACE = 5.0
 # The script starts only once its record is on disk. If the loop dies before that, the pipe closes and nothing runs.
 _GATE = 'read -r go && exec bash "$1" </dev/null'
@@ -133,7 +133,7 @@ class LocalProvider(Provider):
                 child.poll()
             for suffix in ("json", "sh"):
                 self._file(record["id"], suffix).unlink(missing_ok=True)
-        self._prune_logs()
+        prune_logs(log for log in self._folder.glob("*.log") if not log.with_suffix(".sh").exists())
 
     def close(self) -> None:
         with self._launching:
@@ -151,12 +151,6 @@ class LocalProvider(Provider):
         child = self._children.get(record["id"])
         status = "" if child is None or child.poll() is None else f" with status {child.returncode}"
         return f"its process ended{status}; see {self._file(record['id'], 'log')}"
-
-    def _prune_logs(self) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            ended = [log for log in self._folder.glob("*.log") if not log.with_suffix(".sh").exists()]
-            for log in sorted(ended, key=lambda path: path.stat().st_mtime)[:-LOGS_KEPT]:
-                log.unlink()
 
     def _file(self, node_id: str, suffix: str) -> Path:
         return self._folder / f"{node_id}.{suffix}"

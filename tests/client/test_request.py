@@ -145,5 +145,7 @@ def test_the_shell_command(service):
     for arguments in (["--bundle", "CPU"], [], ["--cpus", 1, "--clear"], ["--bundle", "memory=16"]):
         assert autoscaler("request", "--name", "x", *arguments).returncode == 2
     assert list(service.loop.leases.all()) == ["x"]
+    done = autoscaler("request", "--name", "x", "--bundle", "GPU=9", "--wait")
+    assert (done.returncode, "autoscaler request --clear --name x" in done.stderr) == (1, True)
     autoscaler("request", "--name", "x", "--clear")
     assert not service.loop.leases.all()

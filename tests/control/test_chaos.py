@@ -49,7 +49,12 @@ SABOTAGE = {
     "no demand": (Survey, "snapshot", ignoring(demand=()), "feasible demand is served"),
     "no intent": (Fleet, "save", lambda self: None, "ledger does not know"),
     "no owner check": (Inventory, "_ours", lambda self, listed: {each.id: each for each in listed}, "stranger"),
-    "a lost reply taken as a refusal": (Launcher, "settle_unknown", giving_up_at_once, "is not counted|ledger does not know"),
+    "no patience": (
+        Launcher,
+        "settle_unknown",
+        giving_up_at_once,
+        "is not counted|ledger does not know",
+    ),
     "no deadlines": (Departures, "release_overdue", lambda self, overdue: None, "never true"),
     "requests in memory": (Leases, "__init__", forgetful_leases, "request was lost"),
 }

@@ -73,7 +73,7 @@ def join_script(kind: InstanceType, head: Address, settings: Settings, *, shares
             'export RAY_CLOUD_INSTANCE_ID="$AUTOSCALER_NODE_ID"',
             f'export RAY_OVERRIDE_RESOURCES={zeros}"${{AUTOSCALER_RESOURCES#?}}"',
             'if [ -n "${RAY_AUTH_TOKEN:-}" ]; then export RAY_AUTH_MODE=token; else export RAY_AUTH_MODE=disabled; fi',
-            'ulimit -Sn 65536 2>/dev/null || ulimit -Sn hard 2>/dev/null || true',
+            "ulimit -Sn 65536 2>/dev/null || ulimit -Sn hard 2>/dev/null || true",
             f"head_host={shlex.quote(host)} head_port={head.port} rejoin_timeout={int(settings.rejoin_timeout)}",
             "run_worker() {",
             *([_OWN_FOLDER] if shares_machine else []),

@@ -11,7 +11,6 @@ NO_CREDENTIALS, NOT_SENT, NO_ANSWER = "NoCredentials", "NotSent", "NoAnswer"
 _THROTTLED = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "RequestThrottled", "TooManyUpdates"}
 _SERVER_FAULTS = {NO_ANSWER, "InternalError", "InternalFailure", "ServiceUnavailable", "Unavailable"}
 _NOT_SIGNED_IN = {NO_CREDENTIALS, "AuthFailure", "InvalidClientTokenId", "ExpiredToken", "RequestExpired"}
-_DENIED = {"UnauthorizedOperation", "AccessDenied", "AccessDeniedException"}
 
 _REMEDIES: dict[str, Callable[[str], Rejected]] = {
     **dict.fromkeys(("ResourceCountExceeded", "RequestResourceCountExceeded"), TooLarge),
@@ -59,10 +58,6 @@ class AwsError(AutoscalerError):
     @property
     def is_not_signed_in(self) -> bool:
         return self.code in _NOT_SIGNED_IN
-
-    @property
-    def is_denied(self) -> bool:
-        return self.code in _DENIED
 
     @property
     def is_fresh_profile(self) -> bool:

@@ -32,9 +32,9 @@ from autoscaler.model.errors import AutoscalerError, describe_error
 from autoscaler.providers.batch import commands
 from autoscaler.providers.batch.spec import ProviderSettings, SpecT, spec_of
 from autoscaler.providers.batch.tags import Tags, carried_name
+from autoscaler.providers.node_logs import prune_logs
 from autoscaler.providers.node_script import node_script
 
-LOGS_KEPT = 200
 _IDS_AT_ONCE = 500
 _LEAST_MARGIN = 120.0
 _ENDING_PATIENCE = 45.0  # by default Slurm gives a cancelled job 30 s to end
@@ -178,10 +178,7 @@ class BatchProvider(Provider, Generic[SpecT]):
                 self._cancel(numbers[start : start + _IDS_AT_ONCE])
             except AutoscalerError as error:
                 failures.append(error)
-        with contextlib.suppress(OSError):
-            ended = [log for log in self._folder.glob(f"{self.NAME}-*.log") if log.stem not in alive]
-            for log in sorted(ended, key=lambda path: path.stat().st_mtime)[:-LOGS_KEPT]:
-                log.unlink()
+        prune_logs(log for log in self._folder.glob(f"{self.NAME}-*.log") if log.stem not in alive)
         if failures:
             raise failures[0]
 
