@@ -2,6 +2,7 @@
 
 import pytest
 
+from autoscaler import Capacity
 from tests.support.processes import running_loop
 from tests.support.ray_cluster import NEEDS_RAY, cluster_file, ray_head
 
@@ -31,6 +32,8 @@ def test_each_kind_of_work_gets_the_cheapest_nodes_and_only_a_busy_one_stays(tmp
             keeper = ray.remote(Keeper).options(num_cpus=1, resources={"licence": 1}).remote()
             answer = ray.get([*tasks, keeper.where.remote()], timeout=200)
         """) == ["cheap", "licensed"], loop.log()
+        # Ray reports a finished task's CPUs as taken for another second or so.
+        loop.wait_for(lambda: Capacity(loop.call("GET", "/v1/capacity")).free.get("CPU") == 2)
         nodes = run("""
             group = placement_group([{"CPU": 1}] * 2, "STRICT_SPREAD")
             group.wait(200)
