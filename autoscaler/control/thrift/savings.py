@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from autoscaler.control.ports.engine import Member
+from autoscaler.model.amounts import Resources
 from autoscaler.model.catalogue import Market
 from autoscaler.model.demand import Bundles, Demand, Kind, Shape, counted
 from autoscaler.model.values import format_price
@@ -14,6 +15,8 @@ from autoscaler.planner.snapshot import Buyable, Cause, Launch, NodeView, Snapsh
 LEAST_SHARE_SAVED = 0.1
 _LARGEST_GROUP = 4
 _MOST_PLANS = 12  # in one search, which a tick waits for
+_MOST_CANDIDATES = 50
+MOST_NODES = 200  # whose room is looked at
 _THIN = 0.95  # the share of its price that a node's work is worth
 
 
@@ -32,9 +35,10 @@ def work_of(member: Member) -> Bundles:
 
 def find_savings(snapshot: Snapshot, members: Mapping[str, Member]) -> list[Saving]:
     """Among the nodes that `members` names. No two savings share a node, and each is what it would save alone."""
-    work = {node_id: bundles for node_id, member in members.items() if (bundles := work_of(member))}
-    waste = {view.id: _waste(view, snapshot.types) for view in snapshot.nodes if view.id in work and view.price}
-    thin = [view for view in snapshot.nodes if view.id in waste and waste[view.id] > (1 - _THIN) * view.price]
+    snapshot, candidates = _narrowed(snapshot, members)
+    work = {view.id: bundles for view in candidates if (bundles := work_of(members[view.id]))}
+    waste = {view.id: _waste(view, snapshot.types) for view in candidates if view.id in work}
+    thin = [view for view in candidates if view.id in waste and waste[view.id] > (1 - _THIN) * view.price]
     thin.sort(key=lambda view: -waste[view.id])
     savings, plans = [], 0
     while thin and plans < _MOST_PLANS:
@@ -47,6 +51,28 @@ def find_savings(snapshot: Snapshot, members: Mapping[str, Member]) -> list[Savi
             savings.append(best)
         thin = [view for view in thin[1:] if not (best and view.id in best.node_ids)]
     return sorted(savings, key=lambda saving: -saving.dollars_an_hour)
+
+
+def _narrowed(snapshot: Snapshot, members: Mapping[str, Member]) -> tuple[Snapshot, list[NodeView]]:
+    """In a large fleet only the emptiest nodes are candidates and room, so that a search takes a bounded time."""
+    own_offer = {offer.type.name: (offer,) for offer in snapshot.types}
+    emptiest = sorted(snapshot.nodes, key=lambda view: -_waste(view, own_offer.get(view.type_name, ())))
+    candidates = [view for view in emptiest if view.id in members and view.price]
+    if len(emptiest) <= MOST_NODES:
+        return snapshot, candidates[:_MOST_CANDIDATES]
+    # The requests stay covered, as no node that counts toward one is a candidate.
+    candidates = [view for view in candidates if not _is_requested(view)][:_MOST_CANDIDATES]
+    nodes = {view.id: view for view in (*candidates, *[each for each in emptiest if each.busy][:MOST_NODES])}
+    minimums = Counter({offer.type.name: offer.type.min_workers for offer in snapshot.types})
+    for view in emptiest:
+        if view.id not in nodes and view.serving and minimums[view.type_name] > 0:
+            minimums[view.type_name] -= 1
+            nodes[view.id] = replace(view, free=Resources(), free_gpus=None, holds=())
+    return replace(snapshot, nodes=tuple(nodes.values()), requests=()), candidates
+
+
+def _is_requested(view: NodeView) -> bool:
+    return any(hold.kind is Kind.REQUEST for hold in view.holds)
 
 
 def _waste(view: NodeView, offers: Sequence[Buyable]) -> float:
@@ -85,8 +111,7 @@ def _saving(snapshot: Snapshot, group: Sequence[NodeView], work: Mapping[str, Bu
 
 def _stays(view: NodeView, minimums: Collection[str]) -> bool:
     """An idle node is no free room, as it is about to go, unless min_workers or a request keeps it."""
-    is_kept = view.type_name in minimums or any(hold.kind is Kind.REQUEST for hold in view.holds)
-    return view.busy or not view.owned or is_kept
+    return view.busy or not view.owned or view.type_name in minimums or _is_requested(view)
 
 
 def _describe(type_name: str, offers: Sequence[Buyable]) -> str:

@@ -1,11 +1,12 @@
 import pytest
 
 from autoscaler.control.records import Exit
+from autoscaler.control.thrift import savings
 from autoscaler.model.catalogue import Market
 from autoscaler.sim.cloud import Conditions, StockLimit
 from autoscaler.sim.outcome import outcome_of
 from tests.sim.rig import prepared, rentals, task
-from tests.support.world import types
+from tests.support.world import World, shape, types
 
 THIN = {
     "c": {"resources": {"CPU": 4, "memory": "8GiB"}, "price": 0.154},
@@ -79,6 +80,20 @@ def test_work_that_lands_badly_is_not_moved_again_and_again():
     short = [task(0, 250, CPU=4), task(100, 150, CPU=3)]
     run = Watched(tasks + short, {"t": {"resources": {"CPU": 10}, "price": 1}}, placement="first", consolidation=ON)
     assert (run.outcome.tasks_finished, run.outcome.restarts, run.outcome.launches) == (6, 2, 4)
+
+
+@pytest.mark.parametrize("minimum", [0, 250])
+def test_a_search_in_a_large_fleet_plans_with_few_of_its_nodes(minimum, monkeypatch):
+    world = World(types(s={"min_workers": minimum}))
+    world.submit(600, CPU=3)
+    world.run_to(65)
+    for machine in world.cloud.alive():
+        machine.tasks[0].shape = shape(CPU=1)
+    sizes, plan = [], savings.decide.plan
+    monkeypatch.setattr(savings.decide, "plan", lambda snapshot: sizes.append(len(snapshot.nodes)) or plan(snapshot))
+    world.run_to(125)
+    assert world.loop.view.savings[0].dollars_an_hour >= 0.2
+    assert len(sizes) < 20 and max(sizes) <= savings.MOST_NODES + minimum
 
 
 class TestSpotReturns:
