@@ -1,4 +1,5 @@
 import socket
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -10,11 +11,13 @@ from autoscaler.engines.ray.observation import HEAD, Plain, live_nodes, observat
 from autoscaler.engines.ray.settings import Address, Settings, find_head, find_token, parse_address
 from autoscaler.engines.ray.status import status_of
 from autoscaler.model.catalogue import InstanceType
+from autoscaler.model.demand import Shape
 from autoscaler.model.errors import BadInput
 
 SUPPORTED = ("2.61",)
 # A raylet takes up to a minute to give up on its old head, and then has to start again.
 REJOIN_GRACE = 150.0
+REPORT_LAG = 1.25  # the head learns of a node's free room about a second late
 
 
 class RayEngine(Engine):
@@ -31,10 +34,21 @@ class RayEngine(Engine):
         self._head_host = self._host_for_workers()
         self._types = context.config.types
         self._session: str | None = None
+        self._waiting: set[Shape] = set()
         self._nodes: Mapping[str, list[Plain]] = {}
         self._awaited: dict[str, float] = {}  # the nodes of the last head, each with the end of the wait for it
 
     def observe(self) -> Observation:
+        """New work may be about to take room that is free already and still shows as taken, so it is read twice."""
+        observation = self._look()
+        new = _waiting_shapes(observation) - self._waiting
+        if any(shape.fits(member.total, member.labels) for shape in new for member in observation.members):
+            time.sleep(REPORT_LAG)
+            observation = self._look()
+        self._waiting = _waiting_shapes(observation)
+        return observation
+
+    def _look(self) -> Observation:
         state = self._link.call("state")
         nodes, now = live_nodes(state), self._context.clock.now()
         if state["session"] != self._session:
@@ -114,3 +128,8 @@ class RayEngine(Engine):
         if is_loopback and self._provider == "aws":
             warnings.append(f"workers cannot reach the head at {self._head_host}; set engine.worker_address")
         return tuple(warnings)
+
+
+def _waiting_shapes(observation: Observation) -> set[Shape]:
+    of_gangs = (shape for gang in observation.gangs for shape, _ in gang.bundles)
+    return {*of_gangs, *(entry.shape for entry in observation.demand)}

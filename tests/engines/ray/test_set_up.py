@@ -4,13 +4,16 @@ import json
 import os
 import subprocess
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
-from autoscaler.control.ports.engine import EngineContext
+from autoscaler.control.ports.engine import EngineContext, Member, Observation
 from autoscaler.engines.ray import Settings
 from autoscaler.engines.ray.joining import join_script
 from autoscaler.engines.ray.settings import Address, find_head, find_token
+from autoscaler.model.amounts import Resources
+from autoscaler.model.demand import Demand, Shape
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.providers.node_script import node_script
 from autoscaler.service.plugins import create_engine, read_config
@@ -119,3 +122,15 @@ def test_a_types_text_reaches_ray_as_it_is_and_a_node_gives_up_on_a_head_that_st
     assert json.loads(has_labels) == {"instance-type": name, **labels}
     assert (node_id, option, done.returncode) == ("i-1", "--node-name=a b; touch x", 1)
     assert not (tmp_path / "x").exists()
+
+
+def test_new_work_that_was_only_waiting_for_the_heads_next_report_is_no_demand(installed_ray, tmp_path, monkeypatch):
+    installed_ray("2.61.1")
+    one_cpu, pauses = Resources.parse({"CPU": 1}), []
+    full, waiting = (Member("a", one_cpu, Resources(), busy=True),), (Demand(Shape(one_cpu), 1),)
+    looks = [Observation(full, waiting), Observation(full), *[Observation(full, waiting)] * 3]
+    with closing(create_engine(EngineContext(config(address="localhost:1"), tmp_path))) as engine:
+        monkeypatch.setattr(engine, "_look", iter(looks).__next__)
+        monkeypatch.setattr("autoscaler.engines.ray.engine.time", SimpleNamespace(sleep=pauses.append))
+        assert [engine.observe().demand for _ in range(3)] == [(), waiting, waiting]
+    assert len(pauses) == 2
