@@ -10,6 +10,7 @@ from autoscaler.control.thrift.history import History, accelerators_of
 from autoscaler.model.amounts import GPU, UNIT, Resources
 from autoscaler.model.demand import Kind, Shape
 from autoscaler.model.values import format_price
+from autoscaler.planner.launches import purpose
 from autoscaler.planner.snapshot import Buyable, Cause, Launch, Plan, Snapshot
 
 LATELY = 4 * 3600.0
@@ -47,9 +48,8 @@ def sized_for_recent_work(
         or Budget(snapshot, []).take(large.type.name)
     ):
         return planned
-    reason = (
-        f"{launch.reason}, with room for more: like work on nodes of its own costs {format_price(gain * large.price)}"
-    )
+    apart = format_price(gain * large.price)
+    reason = f"{purpose(launch.holds)}, with room for more: like work on nodes of its own costs {apart}"
     runner_up = f"{small.type.name} at {format_price(small.price)}"
     return [Purchase(replace(launch, type_name=large.type.name, reason=reason, runner_up=runner_up))]
 
