@@ -6,7 +6,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from autoscaler.config.cluster import Config
+from autoscaler.config.cluster import Config, PluginChoice
 from autoscaler.config.load import Role, load_config
 from autoscaler.control.ports.engine import Engine, EngineContext
 from autoscaler.control.ports.provider import Provider, ProviderContext
@@ -35,11 +35,15 @@ def read_config(source: Path | Mapping[str, Any]) -> Config:
     return load_config(source, find_plugin)
 
 
-def create_provider(context: ProviderContext) -> Provider:
-    choice = context.config.provider
-    if choice is None:
+def required_provider(config: Config) -> PluginChoice:
+    if config.provider is None:
         message = "this needs a provider, such as `provider: {type: local}`"
-        raise BadInput(context.config.document.located(message, ("provider",)))
+        raise BadInput(config.document.located(message, ("provider",)))
+    return config.provider
+
+
+def create_provider(context: ProviderContext) -> Provider:
+    choice = required_provider(context.config)
     provider: Provider = find_plugin("provider", choice.name).create(choice.settings, context)
     return provider
 

@@ -26,7 +26,7 @@ from autoscaler.control.teardown import terminate_all
 from autoscaler.model.errors import AutoscalerError, BadInput, describe_error
 from autoscaler.model.lifecycle import State
 from autoscaler.model.values import format_price, plural
-from autoscaler.service.plugins import create_engine, create_provider, find_plugin, read_config
+from autoscaler.service.plugins import create_engine, create_provider, find_plugin, read_config, required_provider
 from autoscaler.service.state_folder import StateFolder
 from autoscaler.sim.recorder import Recorder
 
@@ -69,6 +69,7 @@ class Service:
     def __enter__(self) -> Self:
         if self._config.obstacles:
             raise BadInput("\n".join(self._config.obstacles))
+        required_provider(self._config)
         with ExitStack() as stack:
             self._start(stack)
             self._stack = stack.pop_all()
@@ -180,9 +181,8 @@ class Service:
 
 def claim_for_cluster(ledger: Ledger, config: Config, folder: StateFolder) -> None:
     """Under another name or provider the ledger's nodes would be missing from the listing, and so be forgotten."""
-    identity = [config.settings.cluster_name, config.provider.name if config.provider else None]
-    if config.provider:
-        identity.append(getattr(config.provider.settings, "region", None))
+    provider = required_provider(config)
+    identity = [config.settings.cluster_name, provider.name, getattr(provider.settings, "region", None)]
     stored = ledger.fact("cluster")
     if stored == identity:
         return

@@ -14,11 +14,12 @@ from autoscaler.control.ledger import Ledger, LedgerError
 from autoscaler.control.ports.clock import SystemClock
 from autoscaler.control.ports.provider import Phase, ProviderContext
 from autoscaler.control.teardown import clear, terminate_all
-from autoscaler.model.errors import BadInput
+from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.service.plugins import create_provider
 from autoscaler.service.runtime import claim_for_cluster
 from autoscaler.service.state_folder import FolderInUse, StateFolder
 
+_EXIT_TAKES = 2.0
 _KILL_AFTER = 90.0
 _GIVE_UP_AFTER = 100.0
 
@@ -63,7 +64,11 @@ class Shutdown:
                 if waited > _GIVE_UP_AFTER:
                     raise
                 order = in_use.pid, signal.SIGKILL if waited > _KILL_AFTER else signal.SIGTERM
-                if in_use.pid and order not in sent:
+                if in_use.pid and not sent and not self._folder.is_open_in(in_use.pid):
+                    # The number may be another machine's or container's, and so mean some other process here.
+                    if waited > _EXIT_TAKES:
+                        raise AutoscalerError(f"{in_use}, out of this command's reach; stop it there first") from None
+                elif in_use.pid and order not in sent:
                     sent.add(order)
                     with contextlib.suppress(ProcessLookupError):
                         os.kill(in_use.pid, order[1])

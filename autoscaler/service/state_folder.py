@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
 from autoscaler.client.discovery import state_home
 from autoscaler.model.errors import AutoscalerError, BadInput
 
@@ -40,6 +42,12 @@ class StateFolder:
             yield
         finally:
             os.close(descriptor)
+
+    def is_open_in(self, pid: int) -> bool:
+        try:
+            return any(file.path == str((self.path / "lock").resolve()) for file in psutil.Process(pid).open_files())
+        except psutil.Error:
+            return False
 
     def token(self) -> str:
         """AUTOSCALER_TOKEN, or else the last run's, so that clients and workers outlast a restart."""

@@ -9,6 +9,7 @@ import pytest
 
 from autoscaler import AutoscalerError, request_resources
 from autoscaler.client.connection import Connection
+from autoscaler.service.state_folder import StateFolder
 from tests.support.processes import autoscaler, autoscaler_json, running_loop, wait_for, write_yaml
 from tests.support.world import types
 
@@ -75,9 +76,21 @@ def test_a_corrupt_ledger_stops_run_with_a_message_and_does_not_stop_down(tmp_pa
     wait_for(lambda: have_ended(processes))
 
 
+def test_down_signals_no_process_that_merely_has_the_loops_number(tmp_path):
+    folder, bystander = StateFolder("c", tmp_path), subprocess.Popen(["sleep", "600"])
+    try:
+        with folder.locked():
+            (tmp_path / "lock").write_text(str(bystander.pid))
+            done = autoscaler("down", write_yaml(tmp_path / "c.yaml", CONFIG), "--state-dir", tmp_path, "--yes")
+        assert (done.returncode, "stop it there first" in done.stderr, bystander.poll()) == (1, True, None)
+    finally:
+        bystander.kill()
+
+
 def test_a_config_without_a_provider_is_bad_input_for_run(tmp_path):
     done = autoscaler("run", write_yaml(tmp_path / "c.yaml", {**CONFIG, "provider": None}))
     assert (done.returncode, done.stderr.count("\n"), "needs a provider" in done.stderr) == (2, 1, True)
+    assert not StateFolder("c").path.exists()
 
 
 def test_tls_is_served_and_only_the_loops_certificate_is_trusted(tmp_path):
