@@ -27,6 +27,7 @@ from autoscaler.model.amounts import UNIT, Resources
 from autoscaler.model.catalogue import InstanceType, estimate_price
 from autoscaler.model.demand import Demand, Shape
 from autoscaler.model.lifecycle import State
+from autoscaler.model.values import plural
 from autoscaler.planner import decide, packing
 from autoscaler.planner.snapshot import Buyable, NodeView, Snapshot
 
@@ -162,7 +163,10 @@ def small_plans():
     )
     for bundles in (0, 1, 5, 12):
         snapshot = replace(start, nodes=nodes, demand=start.demand[:bundles])
-        yield f"a plan for 30 busy nodes and {bundles} unlike bundles", timed(lambda s=snapshot: decide.plan(s), 21)[1]
+        yield (
+            f"a plan for 30 busy nodes and {plural(bundles, 'unlike bundle')}",
+            timed(lambda s=snapshot: decide.plan(s), 21)[1],
+        )
 
 
 def large_ticks(number=10_000):

@@ -54,7 +54,8 @@ class Shutdown:
             terminate_all(self._provider, ledger, self._clock.now)
 
     def _take_folder(self, stack: ExitStack) -> None:
-        started, sent = time.monotonic(), set()
+        started = time.monotonic()
+        sent: set[tuple[int | None, int]] = set()
         while True:
             try:
                 stack.enter_context(self._folder.locked())
