@@ -12,10 +12,10 @@ from autoscaler.control.records import Exit, LaunchRecord, NodeRecord
 from autoscaler.control.stock import LARGEST_ORDER
 from autoscaler.model import limits
 from autoscaler.model.catalogue import InstanceType, Market, Offering, PriceSource
-from autoscaler.model.demand import counted, describe_bundles
 from autoscaler.model.errors import describe_error
 from autoscaler.model.lifecycle import State
 from autoscaler.model.values import format_price
+from autoscaler.planner.launches import purpose
 from autoscaler.planner.snapshot import Launch
 
 FIRST_REPLAY_AFTER = 10.0  # a call that timed out here may still be running there
@@ -187,14 +187,13 @@ def _placeholder(launch: LaunchRecord, number: int, purchase: Purchase) -> NodeR
 
 def describe_purchase(kind: InstanceType, offering: Offering, batch: Sequence[Purchase], why_not_cheaper: str) -> str:
     reasons = list(dict.fromkeys(purchase.launch.reason for purchase in batch))
-    purpose = "; ".join(reasons)
-    if len(reasons) > 3:
-        held = counted((hold.shape, hold.count) for purchase in batch for hold in purchase.launch.holds)
-        purpose = describe_bundles(held) or reasons[0]
+    why = "; ".join(reasons)
+    if len(reasons) > 2 and all(purchase.launch.holds for purchase in batch):
+        why = purpose([hold for purchase in batch for hold in purchase.launch.holds])
     is_estimate = kind.price_source is PriceSource.ESTIMATE and offering.price == kind.price
     price = (
         ("an estimated " if is_estimate else "") + format_price(offering.price) + (" each" if len(batch) > 1 else "")
     )
     where = f" ({offering})" if offering.zone or offering.market is Market.SPOT else ""
     fallback = f" ({why_not_cheaper})" if why_not_cheaper else ""
-    return f"{len(batch)} x {kind.name}{where} at {price} for {purpose}{fallback}"
+    return f"{len(batch)} x {kind.name}{where} at {price} for {why}{fallback}"

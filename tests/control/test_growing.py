@@ -4,7 +4,7 @@ import pytest
 
 from autoscaler.control.ports.engine import Member
 from autoscaler.model.amounts import Resources
-from autoscaler.model.demand import Demand
+from autoscaler.model.demand import Demand, Request
 from tests.support.world import World, shape, types
 
 
@@ -146,3 +146,12 @@ def test_an_estimated_price_is_called_one():
     world.submit(CPU=1)
     world.tick()
     assert "an estimated $" in world.log("launch")[0]
+
+
+def test_one_line_for_nodes_with_many_different_loads_still_says_whose_they_are():
+    world = World()
+    world.loop.leases.put(Request("train", tuple((shape(CPU=3 + tenths / 10), 1) for tenths in range(5))))
+    world.tick()
+    (line,) = world.log("launch")
+    assert line.startswith("launch 5 x s at $0.20/h each for request train (1 x ")
+    assert line.endswith(" and 2 more)")

@@ -46,7 +46,8 @@ function drawAlerts({ problems, paused, dry_run: isDryRun, notes, savings }) {
     ...alerts("warn", paused ? ["Paused: nothing is launched or let go until autoscaler resume."] : []),
     ...alerts("good", isDryRun ? ["This is a dry run: it changes nothing."] : []),
     ...alerts("warn", notes),
-    ...alerts("good", savings.map((each) => `Could save ${dollars(each.hourly_saving)}/h: ${each.description}`)),
+    // Only the largest, so that advice never pushes the fleet off the screen.
+    ...alerts("good", savings.slice(0, 1).map((each) => `Could save ${dollars(each.hourly_saving)}/h: ${each.description}`)),
   );
 }
 
