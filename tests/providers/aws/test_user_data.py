@@ -35,6 +35,9 @@ class Machine:
         script = user_data(kind, join_script, own, run_as, secrets)
         assert script.count("poweroff") == 1
         script = script.replace("poweroff", f"touch {self.root}/off")
+        if run_as == "root":
+            # Root's login shell would run this machine's own profile, which may be slow or have effects.
+            script = script.replace('runuser -l "$user" -s /bin/bash', "bash")
         for folder in ("/var/lib/cloud/", "/run/cloud-init/", "/sys/"):
             script = script.replace(folder, f"{self.root}{folder}")
         command = ["bash", self.write(at, script)]
