@@ -61,6 +61,8 @@ def test_its_scheduler_speaks_tls_and_comes_back_on_the_same_port(tmp_path):
     def engine_with(**settings):
         return create_engine(EngineContext(read_config(EXAMPLE | {"engine": {"type": "dask", **settings}}), tmp_path))
 
+    from autoscaler.engines.dask.embedded import holder_of
+
     tls = write_certificates(tmp_path / "tls")
     engine = engine_with(port=0, tls=tls)
     try:
@@ -68,7 +70,8 @@ def test_its_scheduler_speaks_tls_and_comes_back_on_the_same_port(tmp_path):
         scheduler = psutil.Process(int((tmp_path / "dask-scheduler.lock").read_text().split()[0]))
         assert {each.laddr.ip for each in scheduler.net_connections() if each.status == "LISTEN"} == {"127.0.0.1"}
         scheduler.kill()
-        wait_for(lambda: not alive([scheduler]))
+        # A killed process shows as dead a moment before its last thread has let go of its files.
+        wait_for(lambda: holder_of(tmp_path / "dask-scheduler.lock") is None)
         assert engine.observe().members == ()
     finally:
         engine.close()
