@@ -105,6 +105,7 @@ def lay_out_sge(site):
         execd_spool_dir=root / "execd",
         min_uid=0,
         min_gid=0,
+        login_shells="none",  # or each job would run root's own profile, and a cancelled one would cut it short
         gid_range=f"{first_gid}-{first_gid + 199}",
         load_report_time="00:00:02",
         mailer="/bin/true",
