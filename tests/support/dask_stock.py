@@ -8,8 +8,20 @@ import sys
 import uuid
 from contextlib import suppress
 
+from autoscaler.control.ports.engine import EngineContext
 from autoscaler.providers.node_script import node_script
+from autoscaler.service.plugins import create_engine, read_config
 from tests.support.processes import free_port, wait_for
+
+AWKWARD = "it's $(a) b=c,d"
+
+
+def engine_for(folder, address, resources, **settings):
+    types = {AWKWARD: {"resources": resources}}
+    config = read_config(
+        {"engine": {"type": "dask", "address": address, **settings}, "available_instance_types": types}
+    )
+    return create_engine(EngineContext(config, folder)), config.types[0]
 
 
 class Stock:

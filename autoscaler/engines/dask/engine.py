@@ -1,17 +1,13 @@
 """The engine's calls, each a short exchange with the agent in the scheduler."""
 
 import inspect
-import json
-import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from importlib.resources import files
 from typing import Any
 
 import dask.config
 from dask.utils import parse_timedelta
 from distributed import Nanny, Worker
-from distributed.comm import get_address_host
 
 from autoscaler.config.cluster import Config
 from autoscaler.control.ports.engine import Drain, Engine, EngineContext, Observation, Report
@@ -19,6 +15,7 @@ from autoscaler.engines.dask.census import Census
 from autoscaler.engines.dask.demand import Demands
 from autoscaler.engines.dask.embedded import EmbeddedScheduler, Files, own_import_paths, serialized_dask_config
 from autoscaler.engines.dask.head import dask_software
+from autoscaler.engines.dask.joining import join_script
 from autoscaler.engines.dask.link import Link
 from autoscaler.engines.dask.members import Roll
 from autoscaler.engines.dask.outlook import Catalogue, Outlook
@@ -39,7 +36,6 @@ class DaskEngine(Engine):
         check_worker_options(settings, config)
         self._settings, self._context, self._tls = settings, context, Tls(settings, config)
         self._provider = config.provider.name if config.provider else None
-        self._worker_source = files(__package__).joinpath("worker_main.py").read_text(encoding="utf-8")
         configured = parse_timedelta(dask.config.get("distributed.adaptive.target-duration"))
         self.target_duration: float = configured if settings.target_duration is None else settings.target_duration
         # For a cluster object, which steers its engine.
@@ -98,21 +94,9 @@ class DaskEngine(Engine):
         self._cordoned.discard(node_id)
 
     def join_script(self, kind: InstanceType) -> str:
-        options = dict(self._settings.worker_options)
-        if (host := get_address_host(self.address)).startswith("127.") or host == "localhost":
-            # Otherwise each worker's status pages would listen on every interface.
-            options.setdefault("dashboard_address", "127.0.0.1:0")
-        spec = {
-            "address": self.address,
-            "announced": {"cluster": self._context.config.settings.cluster_name, "type": kind.name},
-            "processes": self._settings.processes,
-            "death_timeout": self._settings.death_timeout,
-            "tls": self._tls.node_fields,
-            "options": options,
-            "python_path": own_import_paths() if self._embedded and self._provider != "aws" else [],
-        }
-        arguments = shlex.join(["-c", self._worker_source, json.dumps(spec, default=str)])
-        return f'exec "$AUTOSCALER_PYTHON" {arguments}'
+        python_path = own_import_paths() if self._embedded and self._provider != "aws" else []
+        cluster_name = self._context.config.settings.cluster_name
+        return join_script(kind, self.address, cluster_name, self._settings, self._tls, python_path)
 
     def secrets(self) -> Mapping[str, str]:
         if self._provider != "local":

@@ -58,6 +58,8 @@ class Settings(Section):
     """Worker processes on each node, at most one a CPU. They share out the node's resources."""
     target_duration: Duration | None = None
     """Enough threads are bought to end the ready tasks in this time; 0 buys one a task. Left out, Dask's own, 5s."""
+    memory_retries: Count = 2
+    """How often a task that kills its worker for lack of memory moves to a type with more. 0 turns that off."""
     death_timeout: PositiveDuration = 300.0
     """How long a node waits for its scheduler to come, or to come back."""
     tls: TlsFiles | None = None

@@ -1,7 +1,10 @@
 """A node's workers. This file's text is the join script, and runs where only Dask is installed."""
 
 import asyncio
+import glob
+import itertools
 import json
+import math
 import os
 import signal
 import sys
@@ -9,6 +12,7 @@ from typing import Any
 
 ANNOUNCE = "def dask_setup(worker):\n    worker.startup_information['autoscaler'] = lambda _: {!r}\n"
 REJOIN_AFTER = 3
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 def shares(resources: dict[str, float], processes: int) -> list[dict[str, float]]:
@@ -23,6 +27,18 @@ def shares(resources: dict[str, float], processes: int) -> list[dict[str, float]
     return parts
 
 
+def gpu_environments(parts: list[dict[str, float]], visible: "str | None") -> list[dict[str, str]]:
+    """Deals out the devices in `visible`, which a batch queue sets, or else the machine's. Too few are shared."""
+    counts = [math.ceil(part.get("GPU", 0)) for part in parts]
+    if visible is None:
+        visible = ",".join(map(str, range(len(glob.glob("/dev/nvidia[0-9]*")) or sum(counts))))
+    if len(parts) == 1 or not any(counts) or not visible:
+        return [{} for _ in parts]
+    devices = itertools.cycle(visible.replace(" ", "").split(","))
+    dealt = (dict.fromkeys(itertools.islice(devices, max(1, count))) for count in counts)
+    return [{VISIBLE_GPUS: ",".join(each)} for each in dealt]
+
+
 def nanny_arguments(spec: dict[str, Any]) -> list[dict[str, Any]]:
     from distributed import Security
 
@@ -34,6 +50,9 @@ def nanny_arguments(spec: dict[str, Any]) -> list[dict[str, Any]]:
     announced = dict(spec["announced"], node=node, resources=resources, processes=len(parts))
     preload = spec["options"].pop("preload", [])
     preload = [*([preload] if isinstance(preload, str) else preload), ANNOUNCE.format(announced)]
+    env = spec["options"].get("env") or {}
+    visible = env.get(VISIBLE_GPUS, os.environ.get(VISIBLE_GPUS))
+    gpus = gpu_environments(parts, None if visible is None else str(visible))
     return [
         {
             "memory_limit": part.get("memory", "auto"),
@@ -43,6 +62,7 @@ def nanny_arguments(spec: dict[str, Any]) -> list[dict[str, Any]]:
             "resources": part,
             "security": Security(require_encryption=bool(tls), **tls),
             "preload": preload,
+            "env": {**env, **gpus[index]},
         }
         for index, part in enumerate(parts)
     ]

@@ -10,25 +10,13 @@ pytest.importorskip("distributed", reason="Dask is not installed")
 
 from distributed import Client
 
-from autoscaler.control.ports.engine import EngineContext
 from autoscaler.engines.dask import link
 from autoscaler.model.errors import AutoscalerError
-from autoscaler.service.plugins import create_engine, read_config
 from tests.engines.contract import EngineContract, member
-from tests.support.dask_stock import Stock, write_certificates
+from tests.support.dask_stock import AWKWARD, Stock, engine_for, write_certificates
 from tests.support.processes import wait_for
 
 pytestmark = pytest.mark.engine
-
-AWKWARD = "it's $(a) b=c,d"
-
-
-def engine_for(folder, address, resources, **settings):
-    types = {AWKWARD: {"resources": resources}}
-    config = read_config(
-        {"engine": {"type": "dask", "address": address, **settings}, "available_instance_types": types}
-    )
-    return create_engine(EngineContext(config, folder)), config.types[0]
 
 
 class TestContract(EngineContract):

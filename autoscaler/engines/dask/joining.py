@@ -1,0 +1,34 @@
+"""The script with which a node starts its workers."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from importlib.resources import files
+
+from distributed.comm import get_address_host
+
+from autoscaler.engines.dask.settings import Settings
+from autoscaler.engines.dask.tls import Tls
+from autoscaler.model.catalogue import InstanceType
+
+_WORKER_SOURCE = files(__package__).joinpath("worker_main.py").read_text(encoding="utf-8")
+
+
+def join_script(
+    kind: InstanceType, address: str, cluster_name: str, settings: Settings, tls: Tls, python_path: Sequence[str]
+) -> str:
+    options = dict(settings.worker_options)
+    if (host := get_address_host(address)).startswith("127.") or host == "localhost":
+        # Otherwise each worker's status pages would listen on every interface.
+        options.setdefault("dashboard_address", "127.0.0.1:0")
+    spec = {
+        "address": address,
+        "announced": {"cluster": cluster_name, "type": kind.name},
+        "processes": settings.processes,
+        "death_timeout": settings.death_timeout,
+        "tls": tls.node_fields,
+        "options": options,
+        "python_path": python_path,
+    }
+    arguments = shlex.join(["-c", _WORKER_SOURCE, json.dumps(spec, default=str)])
+    return f'exec "$AUTOSCALER_PYTHON" {arguments}'
