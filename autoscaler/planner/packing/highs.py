@@ -67,7 +67,10 @@ class Program:
 
     def solve(self) -> tuple[float, Array, Array]:
         """The least cost, the amount of each column, and the dual value of each row."""
-        self._highs.run()
+        if self._highs.run() == self._highspy.HighsStatus.kError:
+            # HiGHS refuses any number of threads but the one that it was first run with, which 0 stands for.
+            self.set(threads=0)
+            self._highs.run()
         info, ending, status = self._highs.getInfo(), self._highs.getModelStatus(), self._highspy.HighsModelStatus
         self.steps = info.simplex_iteration_count
         if ending != status.kOptimal:
