@@ -10,9 +10,10 @@ from autoscaler.api.catalogue import describe_type
 from autoscaler.api.explain import explain, unknown_name
 from autoscaler.api.metrics import METRICS_MEDIA_TYPE, render_metrics
 from autoscaler.api.status import describe_event, describe_status
+from autoscaler.control.decision import Gate
 from autoscaler.control.ledger import EVENTS_KEPT
 from autoscaler.control.loop import Loop
-from autoscaler.control.records import Node
+from autoscaler.control.records import Node, Reason
 from autoscaler.model.errors import AutoscalerError, did_you_mean, shown
 from autoscaler.model.lifecycle import SERVING, State
 
@@ -101,7 +102,8 @@ class OperatingRoutes:
             raise HTTPException(409, f"{node} has no instance yet, and will get another id; try again when it boots")
         self._loop.overrides.change_drains(add=frozenset({node.id}))
         when = "once its work is done" if self._loop.engine else "now, as no engine says what is busy"
-        return {"id": node.id, "message": f"{node} is terminated {when}; it is replaced if it is still needed"}
+        final = "" if self._loop.view.cluster.can_uncordon else "; this engine cannot undo that"
+        return {"id": node.id, "message": f"{node} is terminated {when}; it is replaced if it is still needed{final}"}
 
     def undo_drain(self, node_id: str) -> dict[str, Any]:
         """Calls off a drain that a person asked for, while the node still serves."""
@@ -110,8 +112,11 @@ class OperatingRoutes:
             raise HTTPException(409, f"nobody has asked for the drain of {node}")
         if node.state not in SERVING:
             raise HTTPException(409, f"it is too late: {node} is {node.state}")
+        if node.leaving and node.cordoned is not False and not self._loop.view.cluster.can_uncordon:
+            raise HTTPException(409, f"it is too late: {Gate.CORDON_IS_FINAL}, so {node} goes once its work is done")
         self._loop.overrides.change_drains(remove=frozenset({node.id}))
-        return {"id": node.id, "message": f"{node} stays"}
+        other = node.leaving if not node.leaves_for(Reason.MANUAL) else None
+        return {"id": node.id, "message": f"{node} still goes: {other.text}" if other else f"{node} stays"}
 
     def _set_paused(self, paused: bool) -> dict[str, bool]:
         self._refuse_in_dry_run()

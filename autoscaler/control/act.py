@@ -8,7 +8,7 @@ from autoscaler.control.calls import Calls
 from autoscaler.control.decision import Decision, NewOrder
 from autoscaler.control.ports.engine import Engine, Report
 from autoscaler.control.ports.provider import Order, Provider
-from autoscaler.control.records import CORDONING, Reason
+from autoscaler.control.records import CORDONING, Node, Reason
 from autoscaler.control.state import ClusterState
 from autoscaler.control.state.lease import check_lease
 from autoscaler.model.lifecycle import State
@@ -45,12 +45,14 @@ class Executor:
             wanted = node.leaving is not None and node.leaving.reason in CORDONING
             if node.state is State.DRAINING and ("drain", node.id) not in self._calls.open and left["drain"] > 0:
                 left["drain"] -= 1
-                ask = engine.evict if node.leaves_for(Reason.CONSOLIDATION) else engine.drain
+                ask = engine.evict if _is_evicted(node) else engine.drain
                 self._calls.start("drain", partial(ask, node.id), now, node.id)
             elif node.state is ready and node.cordoned is not wanted and node.id in members and left["cordon"] > 0:
                 left["cordon"] -= 1
-                tell = engine.cordon if wanted else engine.uncordon
-                self._calls.start("cordon", partial(tell, node.id), now, node.id, wanted)
+                tell = partial(engine.cordon if wanted else engine.uncordon, node.id)
+                if wanted and node.ends_at is not None:
+                    tell = partial(engine.evacuate, node.id, node.ends_at)
+                self._calls.start("cordon", tell, now, node.id, (wanted, node.ends_at))
 
     def terminate(self, state: ClusterState) -> None:
         """Asks until the listing shows the instance gone: a call that returns is no proof."""
@@ -87,3 +89,10 @@ class Executor:
             return call()
 
         return checked if state.lease.is_held else call
+
+
+def _is_evicted(node: Node) -> bool:
+    was_busy = node.idle_since is None
+    return node.leaves_for(Reason.CONSOLIDATION) or (
+        was_busy and node.drain is not None and node.drain.reason is Reason.MAKE_ROOM
+    )

@@ -49,6 +49,7 @@ class Gate(StrEnum):
     LISTING_FAILS = "the provider cannot list its instances"
     JUST_REFUSED = "its last drain was refused a moment ago"
     UNCOVERED = "the requests are not covered by other nodes yet"
+    CORDON_IS_FINAL = "the engine cannot give work to a node again once it is cordoned"
     ADOPTED = "no adopted node has joined, so it may be running work that the engine cannot see"
 
 
@@ -93,6 +94,7 @@ class Memory(NamedTuple):
     doubted_at: float | None = None  # the observation that it was seen in
     resume_at: int = 0  # of the last plan
     unneeded_since: Mapping[str, float] = {}  # by booting node
+    no_room_in: object = None  # the situation in which making room was last found not to help
     savings: tuple[Saving, ...] = ()
     next_search_at: float = -math.inf
     seen_before: frozenset[tuple[str, ...]] = frozenset()  # the savings of the last search for a move

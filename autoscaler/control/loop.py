@@ -48,9 +48,7 @@ class Loop:
         self.reports_savings = True  # a simulation has no use for savings that are not acted on
         self.cost_history: deque[tuple[float, float]] = deque(maxlen=COST_CHANGES_KEPT)  # (from when, $/hour)
         self._is_new, self._adopt = ledger.fact("owner") is None, adopt
-        self.state = state = ClusterState(
-            read_config(), ledger, clock, provider, has_engine=engine is not None, adopt=adopt, dry_run=dry_run
-        )
+        self.state = state = ClusterState(read_config(), ledger, clock, provider, engine, adopt=adopt, dry_run=dry_run)
         self.requests, self.overrides = state.requests, state.overrides
         self.requests.on_change = self.calls.wake
         self._observer = Observer(read_config, provider, engine, self.calls, dry_run)

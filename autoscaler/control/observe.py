@@ -76,6 +76,7 @@ def build_snapshot(state: ClusterState, calls: Calls) -> ClusterSnapshot:
         listing_is_fresh=listing.is_fresh,
         listing_lag=listing.lag,
         has_engine=members.has_engine,
+        can_uncordon=members.can_uncordon,
         observation=members.observation if members.is_fresh else None,
         observed_at=members.observed_at,
         members=MappingProxyType(members.by_id),

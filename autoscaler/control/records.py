@@ -27,6 +27,7 @@ class Reason(StrEnum):
     CONSOLIDATION = "consolidation"
     IDLE = "idle"
     OVER_LIMIT = "over-limit"
+    MAKE_ROOM = "make-room"  # for work that a limit holds back
     UNNEEDED = "unneeded"  # while still booting
     TYPE_REMOVED = "type-removed"
     MANUAL = "manual"
@@ -34,6 +35,7 @@ class Reason(StrEnum):
     UNDERSIZED = "undersized"
     NOT_JOINED = "not-joined"
     SILENT = "silent"
+    DEPARTED = "departed"  # from the engine, for good
     BROKEN = "broken"
     BLIND = "blind"  # max_blind_time
     SECOND_LOOP = "second-loop"
@@ -41,6 +43,8 @@ class Reason(StrEnum):
     SHUTDOWN = "shutdown"
 
 
+# A node that goes for one of these is of no use to the engine.
+ABSENT = frozenset({Reason.NOT_JOINED, Reason.SILENT, Reason.DEPARTED})
 # A node that is leaving for one of these takes no new work.
 CORDONING = frozenset({Reason.MANUAL, Reason.INTERRUPTED, Reason.CONSOLIDATION, Reason.SECOND_LOOP})
 
@@ -67,14 +71,17 @@ class Node(NamedTuple):
     replaces: tuple[str, ...] = ()  # these nodes leave once this one is ready
     leaving: Why | None = None  # it is drained as soon as nothing is lost by that
     drain: Why | None = None  # of its last drain
+    ends_at: float | None = None  # when the provider will take it; only the engine is told
     # The rest is not stored. Every deadline runs from these, so a clock that was wrong before a restart fires none.
     since: float = 0.0  # in this state
-    idle_since: float | None = None
+    idle_since: float | None = None  # for a queued node: since when nothing has needed it
     silent_since: float | None = None
     retry_at: float = -math.inf  # of its drain or termination
     terminated: bool = False  # a call to terminate it has succeeded
     listed: bool = False
     running: bool = False  # says the provider
+    queued: bool = False  # likewise
+    left_queue_at: float = -math.inf
     detail: str = ""
     cordoned: bool | None = None  # as the engine last confirmed; None: not known
 
@@ -95,7 +102,7 @@ class Node(NamedTuple):
         if node.state is not State.READY:
             return node
         joined_at = now if self.joined_at is None else self.joined_at
-        return node._replace(joined_at=joined_at, idle_since=None, silent_since=None)
+        return node._replace(joined_at=joined_at, idle_since=None, silent_since=None, queued=False)
 
     def describe_end(self, now: float) -> str:
         age = max(0.0, now - self.created_at)

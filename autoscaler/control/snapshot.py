@@ -86,6 +86,7 @@ class ClusterSnapshot:
     listing_is_fresh: bool
     listing_lag: float
     has_engine: bool
+    can_uncordon: bool
     observation: Observation | None  # None while the engine is silent
     observed_at: float | None
     members: Mapping[str, Member]  # as last observed

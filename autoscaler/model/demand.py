@@ -66,7 +66,10 @@ class Strategy(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Demand:
-    """Pending bundles, which need free room. `name` only tells a caller's entries apart in the plan."""
+    """Pending bundles, which need free room.
+
+    `name` tells a caller's entries apart in the plan. One that starts with "to " is shown as what a node is bought for.
+    """
 
     shape: Shape
     count: int

@@ -29,12 +29,13 @@ def purpose(holds: Sequence[Hold], nodes: int = 1) -> str:
     """Such as "pending 4 x {CPU 1} and request train (1 x {GPU 1})"."""
     owners: dict[tuple[Kind, str], list[tuple[Shape, int]]] = {}
     for hold in sorted(holds, key=lambda hold: _ORDER[hold.kind]):
-        name = hold.name if hold.kind in (Kind.GANG, Kind.REQUEST) else ""
+        name = hold.name if hold.kind in (Kind.GANG, Kind.REQUEST) or hold.name.startswith("to ") else ""
         owners.setdefault((hold.kind, name), []).append((hold.shape, hold.count * nodes))
     parts = []
     for (kind, name), shapes in list(owners.items())[:_MOST_OWNERS_NAMED]:
         bundles = describe_bundles(counted(shapes))
-        parts.append(f"pending {bundles}" if kind is Kind.DEMAND else f"{kind} {name}".strip() + f" ({bundles})")
+        is_plain = kind is Kind.DEMAND
+        parts.append(f"pending {bundles} {name}".strip() if is_plain else f"{kind} {name}".strip() + f" ({bundles})")
     if len(owners) > len(parts):
         parts.append(f"{len(owners) - len(parts)} others")
     return " and ".join(parts)

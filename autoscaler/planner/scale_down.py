@@ -17,9 +17,9 @@ def scale_down(
     spare = [node for node in snapshot.nodes if not node.busy and node.owned and node.serving]
     if not spare:
         return [], {}
-    idle = [node for node in reversed(spare) if node.state is State.READY]
-    idle.sort(key=lambda node: (node.id in needed, node.idle_s < node.idle_timeout, -node.price, -node.idle_s))
-    staying = _Staying(snapshot, index)
+    idle = [node for node in reversed(spare) if node.state is State.READY or node.queued]
+    idle.sort(key=lambda n: (n.id in needed, not n.queued, n.idle_s < n.idle_timeout, -n.price, -n.idle_s))
+    staying = Staying(snapshot, index)
     going: dict[str, Termination] = {}
     # A type's own limit comes first, since what goes for it counts toward the shared ones too.
     for reason_for, is_limit in (
@@ -30,7 +30,8 @@ def scale_down(
         for node in idle:
             if node.id not in going and (reason := reason_for(node)) and staying.may_lose(node):
                 staying.lose(node)
-                going[node.id] = Termination(node.id, f"idle, and {reason}" if is_limit else reason, is_limit)
+                text = f"{'queued' if node.queued else 'idle'}, and {reason}" if is_limit else reason
+                going[node.id] = Termination(node.id, text, is_limit)
     kept = {
         node.id: f"min_workers of {node.type_name} is {staying.minimum(node)}"
         for node in (spare if index.minimums else ())
@@ -40,10 +41,11 @@ def scale_down(
 
 
 def _idled_out(node: NodeView) -> str:
-    return f"idle for {format_duration(node.idle_s)}" if node.idle_s >= node.idle_timeout else ""
+    what = "queued, and not needed" if node.queued else "idle"
+    return f"{what} for {format_duration(node.idle_s)}" if node.idle_s >= node.idle_timeout else ""
 
 
-class _Staying:
+class Staying:
     """The nodes that are not on their way out, each at its lowest price: a rise in price terminates none."""
 
     def __init__(self, snapshot: Snapshot, index: TypeIndex) -> None:
@@ -62,7 +64,7 @@ class _Staying:
 
     def lose(self, node: NodeView) -> None:
         self._budget.add(node.type_name, node.price - node.price_rise, -1)
-        self._ready[node.type_name] -= 1
+        self._ready[node.type_name] -= node.state is State.READY
 
     def over_type_limit(self, node: NodeView) -> str:
         return self._budget.over_type_limit(self._types[node.type_name]) if node.type_name in self._types else ""

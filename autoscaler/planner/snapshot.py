@@ -37,6 +37,7 @@ class NodeView(NamedTuple):
     holds: tuple[Hold, ...] = ()  # what it was bought or last kept for
     free_gpus: tuple[int, ...] | None = None  # by device, where known; else `free` is taken to be unfragmented
     price_rise: float = 0.0  # how far `price` is above the lowest that the node has had
+    queued: bool = False  # it waits in a batch queue, and goes as an idle node does
 
     @property
     def serving(self) -> bool:

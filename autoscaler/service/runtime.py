@@ -112,14 +112,19 @@ class Service:
         stack.callback(server.close)
         node_url = config.settings.api.public_url or server.url_from_elsewhere
         engine = create_engine(
-            EngineContext(config, self.folder.path, clock, node_url, token, self._is_booting, self._dry_run)
+            EngineContext(
+                *(config, self.folder.path, clock, node_url, token, self._is_booting, self._dry_run),
+                provider_has_queue=lambda: provider.has_queue,
+            )
         )
         if engine:
             stack.callback(engine.close)
         secrets = engine.secrets if engine and not self._dry_run else dict
         software = engine.head_software if engine else lambda: None
         location = Location(config, self.folder)
-        provider = create_provider(ProviderContext(location.config, self.folder.path, clock, secrets, software))
+        provider: Provider = create_provider(
+            ProviderContext(location.config, self.folder.path, clock, secrets, software)
+        )
         stack.callback(provider.close)
         (location.check if self._dry_run else location.keep)(provider.location())
         try:

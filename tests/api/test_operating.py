@@ -215,6 +215,19 @@ def test_a_drain_can_be_called_off():
     assert (world.cloud.terminated, world.cloud.machines["i-1"].cordoned) == ([], False)
 
 
+def test_an_engine_that_cannot_uncordon_gets_a_true_answer():
+    world = World()
+    world.engine.can_uncordon = False
+    world.restart()
+    world.submit(1, 100, CPU=1)
+    world.run_to(70)
+    with served(world) as loop:
+        assert "cannot undo" in loop.call("POST", "/v1/nodes/i-1/drain")["message"]
+        world.tick()
+        with pytest.raises(AutoscalerError, match=r"too late.*goes once its work is done"):
+            loop.call("DELETE", "/v1/nodes/i-1/drain")
+
+
 def test_a_dry_run_does_not_pretend_to_take_orders():
     world = World()
     world.restart(dry_run=True)

@@ -1,7 +1,9 @@
 """Which types are bought, and how many."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
+import highspy
 import pytest
 
 from autoscaler.model.demand import Kind
@@ -217,3 +219,26 @@ def test_a_problem_of_middling_size_is_packed_well_with_few_linear_programs(bund
     monkeypatch.setattr(Program, "solve", lambda program: solved.append(1) or solve(program))
     assert planning.plan(snapshot_of(synthetic_case(bundles, shapes))).hourly_cost <= best_known * 1.005
     assert len(solved) <= 150
+
+
+def test_a_program_that_has_used_highs_with_more_threads_gets_the_same_plan():
+    def after_other_use():
+        other = highspy.Highs()
+        other.silent()
+        other.setOptionValue("threads", 3)
+        other.addVar(1, 2)
+        other.run()
+        packing.pack.cache_clear()
+        return planning.plan(before)
+
+    before = snapshot_of(synthetic_case(60, 12))
+    # HiGHS keeps its number of threads for each thread that calls it.
+    with ThreadPoolExecutor(1) as pool:
+        theirs = pool.submit(after_other_use).result()
+    packing.pack.cache_clear()
+    assert theirs == planning.plan(before)
+
+
+def test_an_engine_can_say_what_demand_is_for():
+    (launch,) = plan([S], pending(name="to run load again", CPU=1), pending(name="7", CPU=2)).launch
+    assert "pending 1 x {CPU 1} to run load again" in launch.reason and "7" not in launch.reason

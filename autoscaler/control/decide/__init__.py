@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from autoscaler.control.decide import gates, idle_timeout, provisioning, replacement
-from autoscaler.control.decide.disruption import consolidation, drift, idle, manual, unhealthy
+from autoscaler.control.decide.disruption import consolidation, drift, idle, manual, room, unhealthy
 from autoscaler.control.decide.double_counting import plan_without_doubtful
 from autoscaler.control.decide.planner_input import changed_holds, input_for_planner
 from autoscaler.control.decide.progress import assess
@@ -46,6 +46,10 @@ def decide(
     chosen.consider(idle.leaving_nodes(cluster, snapshot), idle.requests_wait(cluster, snapshot, plan))
     memory, unneeded = idle.unneeded_boots(cluster, snapshot, plan, memory, timers)
     chosen.consider(unneeded)
+    memory, in_the_way = (
+        room.make_room(chosen.cluster, snapshot, plan, memory, planner) if may_optimise else (memory, [])
+    )
+    chosen.consider(in_the_way)
     may_move = may_optimise and not purchases
     memory, successors, moves = consolidation.search(
         chosen.cluster, snapshot, plan, memory, timers, reports_savings, may_move

@@ -1,9 +1,10 @@
 """What holds back launches and disruptions, whatever their merits."""
 
 from autoscaler.control.decision import Action, Disruption, Gate
-from autoscaler.control.records import Node, Reason
+from autoscaler.control.records import ABSENT, Node, Reason
 from autoscaler.control.snapshot import ClusterSnapshot
 from autoscaler.control.timers import Timers
+from autoscaler.model.lifecycle import State
 
 
 def is_blind_too_long(cluster: ClusterSnapshot, timers: Timers) -> bool:
@@ -28,12 +29,14 @@ def on_disruption(
     reason = disruption.why.reason
     if cluster.lacks_lease:
         return Gate.NO_LEASE
+    if disruption.action is Action.KEEP and node.state is not State.DRAINING:
+        return None if cluster.can_uncordon or node.cordoned is False else Gate.CORDON_IS_FINAL
     if disruption.action is not Action.DRAIN:
         return Gate.PAUSED if cluster.paused and reason is Reason.BLIND else None
     gates = {
         Gate.ENGINE_SILENT: cluster.observation is None,
         Gate.PAUSED: cluster.paused and reason is not Reason.MANUAL,
-        Gate.LISTING_FAILS: not cluster.listing_is_fresh and reason not in (Reason.NOT_JOINED, Reason.SILENT),
+        Gate.LISTING_FAILS: not cluster.listing_is_fresh and reason not in ABSENT,
         Gate.ADOPTED: reason is Reason.NOT_JOINED
         and node.bought.reason is Reason.ADOPTED
         and cluster.has_engine

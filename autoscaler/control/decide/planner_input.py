@@ -122,10 +122,12 @@ def _views(cluster: ClusterSnapshot) -> Iterator[NodeView]:
                 busy = True
             elif not node.requested:
                 idle_s = now - node.idle_since
+        elif node.queued and node.idle_since is not None:
+            idle_s = now - node.idle_since
         timeout = DEFAULT_IDLE_TIMEOUT if timeout is None else timeout
         yield NodeView(
             node.id, node.type_name, node.state, total, free, labels, price, True, busy, idle_s, timeout, leaving,
-            node.holds, free_gpus, price - node.lowest_price,
+            node.holds, free_gpus, price - node.lowest_price, node.queued,
         )  # fmt: skip
 
 

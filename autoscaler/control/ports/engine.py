@@ -26,6 +26,7 @@ class EngineContext:
     api_token: str = field(default="", repr=False)
     is_booting: Callable[[str], bool] = lambda node_id: False  # whether we launched this node and await it
     dry_run: bool = False  # start nothing, and leave nothing behind in the engine
+    provider_has_queue: Callable[[], bool] = lambda: False  # `Provider.has_queue`; known from the first `observe` on
 
 
 @dataclass(slots=True)
@@ -41,6 +42,7 @@ class Member:
     free_gpus: tuple[int, ...] | None = None
     running: Bundles = ()  # where known
     movable: bool = False  # the user has marked all that runs here as safe to restart elsewhere
+    can_hand_over: bool = False  # it is busy only with what it stores, which `evict` would move to other members
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,7 @@ class Observation:
     requests: tuple[Request, ...] = ()
     warnings: tuple[str, ...] = ()  # each is logged once, when it first appears
     unheard: bool = False  # for an engine that reports to us: nobody has, so missing members prove nothing
+    departed: frozenset[str] = frozenset()  # nodes that are known to have left for good, which silence does not show
 
 
 class Drain(StrEnum):
@@ -85,6 +88,8 @@ class HeadService:
 
 class Engine(ABC):
     """All but `join_script` and `forget` are called off the loop's thread, several at a time, and need time-outs."""
+
+    can_uncordon: bool = True  # if not, the loop never calls off the drain of a node that is cordoned
 
     @abstractmethod
     def observe(self) -> Observation:
@@ -121,8 +126,12 @@ class Engine(ABC):
     def uncordon(self, node_id: str) -> None:  # noqa: B027
         """Undoes `cordon`, or a drain that is still pending, if the engine can."""
 
+    def evacuate(self, node_id: str, deadline: float) -> None:
+        """Like `cordon`, for a node that the provider takes at `deadline`: what can be saved should be saved now."""
+        self.cordon(node_id)
+
     def evict(self, node_id: str) -> Drain:
-        """Like `drain`, but work that the user has marked movable is restarted elsewhere."""
+        """Like `drain`, but what the node stores is moved, and work that is marked movable is restarted elsewhere."""
         return self.drain(node_id)
 
     def forget(self, node_id: str) -> None:  # noqa: B027

@@ -72,6 +72,8 @@ class Instance:
     reclaimed: bool = False  # ended by the provider, through no fault of its type
     detail: str = ""  # why it waits, broke or ended
     failure: str = ""  # from its log, once it is over: a line that names the failed step, and that step's last lines
+    ends_at: float | None = None  # when its wall time is over
+    queued: bool = False  # pending in a batch queue: it keeps its place, and `join_timeout` counts from its start
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +94,7 @@ class Notice:
 
     instance_id: str
     reason: str
+    deadline: float | None = None  # when
 
 
 @dataclass(frozen=True)
@@ -157,6 +160,7 @@ class Provider(ABC):
 
     listing_lag: float = 0.0  # how long a new instance may be missing from `list`
     stops_nodes_on_exit: bool = False
+    has_queue: bool = False  # its instances may wait for long before they start, and cost nothing meanwhile
 
     def resolve(self, config: Config) -> Resolved:
         """The config's types, with what the provider can add: sizes, prices, offerings.

@@ -14,6 +14,7 @@ from autoscaler.control.decision import Decision, NewOrder, RequestState
 from autoscaler.control.journal import Journal
 from autoscaler.control.ledger import Ledger, LedgerError
 from autoscaler.control.ports.clock import Clock
+from autoscaler.control.ports.engine import Engine
 from autoscaler.control.ports.provider import Order, Provider
 from autoscaler.control.records import StoredRequest
 from autoscaler.control.state.availability import Availability
@@ -40,8 +41,8 @@ class ClusterState:
         ledger: Ledger,
         clock: Clock,
         provider: Provider,
+        engine: Engine | None,
         *,
-        has_engine: bool,
         adopt: bool,
         dry_run: bool,
     ) -> None:
@@ -53,7 +54,7 @@ class ClusterState:
         self.ownership = Ownership(config.settings.cluster_name, ledger, journal, adopt or dry_run)
         is_kept = type(provider).read_lease is not Provider.read_lease and not dry_run
         self.lease, self.usage = LeaseState(ledger, journal, timers, is_kept, adopt), UsageHistory()
-        self.members = Members(has_engine, fleet, catalogue, availability, self.usage, journal, timers)
+        self.members = Members(engine, fleet, catalogue, availability, self.usage, journal, timers)
         self.listing = Listing(provider.listing_lag, fleet, catalogue, availability, self.ownership, journal, timers)
         self._orders = Orders(self.ownership.owner, fleet, availability, journal, timers)
         self.removals = Removals(fleet, catalogue, availability, self.members, journal, timers)
@@ -112,6 +113,11 @@ class ClusterState:
             # The idle timeout runs from when a request lets go: with no engine, work may have run till then.
             idle_since = self.timers.now if node.requested and node.idle_since is not None else node.idle_since
             self.fleet.put(node._replace(holds=holds, idle_since=idle_since))
+        for node in [each for each in self.fleet.nodes.values() if each.queued]:
+            is_needed = node.id in decision.plan.placed
+            if is_needed is (node.idle_since is not None):
+                self.fleet.note(node._replace(idle_since=None if is_needed else self.timers.now))
+            self.timers.look_again()
         with self._writing():
             for name, stored in self.requests.all().items():
                 progress = decision.progress.get(name)

@@ -69,7 +69,7 @@ class Listing:
         # A notice is delivered once, and may come before its instance is known here.
         for node_id, (notice, arrived_at) in list(self._notices.items()):
             node = self._fleet.nodes.get(node_id)
-            if node and self._interrupt(node, notice.reason):
+            if node and self._interrupt(node, notice.reason, notice.deadline):
                 self._availability.reclaimed(node)
             if node or self._timers.now > arrived_at + _REMEMBER_ENDED:
                 del self._notices[node_id]
@@ -91,10 +91,12 @@ class Listing:
                 node = self._fleet.note(node._replace(listed=True, running=is_running, detail=instance.detail))
                 if is_running and self._is_broken(node):
                     del self._fleet.findings[node.id]
+            if node.queued is not instance.queued and node.state is State.BOOTING:
+                node = self._fleet.note(node._replace(queued=instance.queued, left_queue_at=asked_at, idle_since=None))
             if not is_running and instance.phase is not Phase.PENDING:
                 self._over(node, instance, suspects.get(node.id))
             elif instance.leave_by is not None and self._timers.passed(instance.leave_by):
-                self._interrupt(node, "its wall time is running out")
+                self._interrupt(node, "its wall time is running out", instance.ends_at)
         missing, self._missing, self.disputed = self._missing, {}, []
         absent = [node for key, node in nodes.items() if key not in ours and node.state is not State.REQUESTED]
         wait = ALL_MISSING_FOR if len(absent) > 1 and not ours else MISSING_FOR
@@ -173,7 +175,7 @@ class Listing:
         self._fleet.move(node, NodeEvent.ENDED)
         self.just_gone.append(node.id)
 
-    def _interrupt(self, node: Node, text: str) -> bool:
+    def _interrupt(self, node: Node, text: str, ends_at: float | None) -> bool:
         known = self._fleet.findings.get(node.id)
         if (
             node.leaves_for(Reason.INTERRUPTED)
@@ -182,6 +184,8 @@ class Listing:
         ):
             return False
         self._fleet.findings[node.id] = Why(Reason.INTERRUPTED, text)
+        # An engine that has cordoned it already has to hear of the deadline too.
+        self._fleet.put(node._replace(ends_at=ends_at, cordoned=node.cordoned and None))
         return True
 
     def _offering_of(self, type_name: str, market: Market, zone: str) -> Offering:

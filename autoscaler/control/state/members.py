@@ -2,7 +2,7 @@
 
 from autoscaler.control.calls import Result
 from autoscaler.control.journal import Journal
-from autoscaler.control.ports.engine import Member, Observation
+from autoscaler.control.ports.engine import Engine, Member, Observation
 from autoscaler.control.records import Node, Reason, Why
 from autoscaler.control.state.availability import Availability
 from autoscaler.control.state.catalogue import CatalogueState
@@ -23,7 +23,7 @@ REMIND_EVERY = 900.0
 class Members:
     def __init__(
         self,
-        has_engine: bool,
+        engine: Engine | None,
         fleet: Fleet,
         catalogue: CatalogueState,
         availability: Availability,
@@ -31,14 +31,15 @@ class Members:
         journal: Journal,
         timers: Timers,
     ) -> None:
-        self.has_engine, self._fleet, self._catalogue, self._availability = has_engine, fleet, catalogue, availability
+        self.has_engine, self.can_uncordon = engine is not None, engine is None or engine.can_uncordon
+        self._fleet, self._catalogue, self._availability = fleet, catalogue, availability
         self._usage, self._journal, self._timers = usage, journal, timers
         self.observation = Observation()  # the last good one
         self.by_id: dict[str, Member] = {}  # replaced, never changed
         self.observed_at: float | None = None
         self.blind_since: float | None = None
         self.sighted_since = self._started_at = timers.now
-        self.is_fresh = not has_engine
+        self.is_fresh = engine is None
         self.adopted_can_join = any(_is_adopted(node) and node.joined_at is not None for node in fleet.nodes.values())
         self._failure: str | None = None
         self._short_at: dict[str, float | None] = {}  # by node: the first observation in which it was undersized

@@ -4,7 +4,7 @@ from autoscaler.control.calls import Result
 from autoscaler.control.decision import Action, Decision
 from autoscaler.control.journal import Journal
 from autoscaler.control.ports.engine import Drain
-from autoscaler.control.records import Node, Reason
+from autoscaler.control.records import ABSENT, Node, Reason
 from autoscaler.control.state.availability import Availability
 from autoscaler.control.state.catalogue import CatalogueState
 from autoscaler.control.state.fleet import Fleet
@@ -45,7 +45,7 @@ class Removals:
             kind = Action.RETIRE if action is Action.CORDON else action
             is_warning = why.reason is Reason.INTERRUPTED and action is Action.CORDON
             self._journal.record(kind, node_id, f"{action} {node}: {why.text}", why.reason, warning=is_warning)
-            if why.reason in (Reason.NOT_JOINED, Reason.SILENT) and not (node.settled or node.leaving):
+            if why.reason in ABSENT and not (node.settled or node.leaving):
                 self._availability.failed(node, why.text)
             elif why.reason is Reason.DRAIN_TIMEOUT and action is Action.KEEP:
                 self.failed_drains.setdefault(node_id, f"{node} {why.text}")
@@ -68,7 +68,8 @@ class Removals:
     def cordoned(self, result: Result) -> None:
         self.failed_cordons.pop(result.key, None)
         if node := self._fleet.nodes.get(result.key):
-            self._fleet.note(node._replace(cordoned=None if result.error else result.about))
+            cordoned, ends_at = result.about
+            self._fleet.note(node._replace(cordoned=None if result.error or ends_at != node.ends_at else cordoned))
             if result.error:
                 self.failed_cordons[node.id] = f"{node} {describe_error(result.error)}"
                 self._timers.look_again()

@@ -15,14 +15,15 @@ _MOST_CALLS = 50
 # With no wait, SQS asks only some of its servers, and may miss a lone message. The read time-out is longer than this.
 _WAIT, _SHORTEST_WAIT = 10, 1
 _PATIENCE = 0.2  # for a message that is there already, which would otherwise wait for the next tick
-_STALE_AFTER = 600.0  # the instance went two minutes after the warning
+_WARNING_TIME = 120.0
+_STALE_AFTER = 600.0
 
 
 class InterruptionQueue:
     def __init__(self, api: Api, url_or_name: str, clock: Clock) -> None:
         self._api, self._queue, self._clock = api, url_or_name, clock
         self._poller, self._lock = threading.Thread(), threading.Lock()
-        self._arrived: dict[str, str] = {}  # receipt handles by instance
+        self._arrived: dict[str, tuple[str, float]] = {}  # by instance: the receipt handle, and when it was sent
         self._to_delete: list[str] = []
         self._error: Exception | None = None
 
@@ -43,14 +44,15 @@ class InterruptionQueue:
             arrived += self._hand_over()
         if (error := self._error) and not arrived:
             raise error.with_traceback(None)
-        return [Notice(each, "EC2 is taking this spot instance back within two minutes") for each in arrived]
+        return arrived
 
-    def _hand_over(self) -> list[str]:
+    def _hand_over(self) -> list[Notice]:
         """Their messages are deleted only after this, so that a loop which stops first leaves them to the next."""
         with self._lock:
             arrived, self._arrived = self._arrived, {}
-            self._to_delete += arrived.values()
-        return list(arrived)
+            self._to_delete += [handle for handle, _ in arrived.values()]
+        text = "EC2 is taking this spot instance back within two minutes"
+        return [Notice(each, text, sent_at + _WARNING_TIME) for each, (_, sent_at) in arrived.items()]
 
     def _poll(self, ours: Container[str], answered: threading.Event) -> None:
         """Takes the events about our instances, and EC2 events that nobody has wanted. The rest go back.
@@ -76,10 +78,10 @@ class InterruptionQueue:
 
     def _take(self, message: Json, ours: Container[str]) -> bool:
         event, instance_id = _ec2_event(message["Body"])
-        age = self._clock.now() - int(message["Attributes"]["SentTimestamp"]) / 1000
+        sent_at = int(message["Attributes"]["SentTimestamp"]) / 1000
         if instance_id in ours and event == _WARNING:
-            self._arrived[instance_id] = message["ReceiptHandle"]
-        elif instance_id in ours or (instance_id and age > _STALE_AFTER):
+            self._arrived[instance_id] = message["ReceiptHandle"], sent_at
+        elif instance_id in ours or (instance_id and self._clock.now() > sent_at + _STALE_AFTER):
             self._to_delete.append(message["ReceiptHandle"])
         else:
             return False

@@ -55,6 +55,13 @@ def test_a_lone_warning_arrives_and_no_call_waits_for_the_poll(sqs, ask):
     assert ask() == []
 
 
+def test_the_deadline_is_two_minutes_after_the_warning_was_sent(sqs):
+    warnings, sent_at = InterruptionQueue(sqs, "https://sqs.invalid/1/warnings", SystemClock()), time.time()
+    sqs.warn("i-ours")
+    (notice,) = wait_for(lambda: warnings.notices({"i-ours"}), 5)
+    assert sent_at + 119.9 <= notice.deadline <= time.time() + 120
+
+
 def test_a_warning_stays_in_the_queue_until_the_loop_has_it_and_anothers_goes_straight_back(sqs, ask):
     ask()
     sqs.warn("i-ours")

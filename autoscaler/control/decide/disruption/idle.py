@@ -52,7 +52,7 @@ def unneeded_boots(
     since = {
         view.id: memory.unneeded_since.get(view.id, cluster.now)
         for view in (snapshot.nodes if cluster.observation and cluster.usage.needs else ())
-        if view.state is booting and view.holds and not view.leaving
+        if view.state is booting and view.holds and not (view.leaving or view.queued)
         if view.id not in plan.placed and view.id not in plan.kept and usual_price(cluster, view.type_name) is not None
     }
     why = Why(Reason.UNNEEDED, f"still booting, and nothing has needed it for {format_duration(UNNEEDED_FOR)}")

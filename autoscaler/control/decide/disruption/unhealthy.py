@@ -21,6 +21,11 @@ def findings(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
             yield Disruption(node_id, Action.TERMINATE, why)
         elif not node.leaving or (why.reason is Reason.INTERRUPTED and not node.leaves_for(why.reason)):
             yield retire(node_id, why)
+    for node in filter(
+        None, map(cluster.nodes.get, sorted(cluster.observation.departed if cluster.observation else ()))
+    ):
+        if node.state in (State.BOOTING, State.READY) and node.id not in cluster.members:
+            yield Disruption(node.id, Action.DRAIN, node.leaving or Why(Reason.DEPARTED, "its worker has exited"))
 
 
 def unanswered_drains(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
@@ -48,12 +53,12 @@ def overdue(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
     if cluster.observation is None:
         return
     for node in [each for each in cluster.nodes.values() if each.state is booting or each.silent_since is not None]:
-        if node.state is booting:
+        if node.state is booting and not node.queued:
             node_type = cluster.catalogue.types.get(node.type_name)
             timeout = node_type.join_timeout if node_type else settings.join_timeout
             # A node cannot join an engine that is down.
             grace_until = cluster.sighted_since + min(timeout / 2, silence)
-            if timers.passed(max(node.since + timeout, grace_until)):
+            if timers.passed(max(node.since + timeout, node.left_queue_at + timeout, grace_until)):
                 text = f"did not join within {format_duration(timeout)}" + (f" ({node.detail})" if node.detail else "")
                 yield Disruption(node.id, Action.DRAIN, Why(Reason.NOT_JOINED, text))
         elif node.state is State.READY and node.silent_since is not None and timers.passed(node.silent_since + silence):
