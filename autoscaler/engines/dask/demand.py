@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from autoscaler.control.ports.engine import Member, Observation
-from autoscaler.engines.dask.census import CROWDED, Batch, Census, with_threads
+from autoscaler.engines.dask.fleet import Catalogue
 from autoscaler.engines.dask.load import threads_lacking
-from autoscaler.engines.dask.outlook import Catalogue
+from autoscaler.engines.dask.summary import CROWDED, Batch, Summary, with_threads
 from autoscaler.model import limits
 from autoscaler.model.amounts import CPU, MEMORY, UNIT, Resources
 from autoscaler.model.demand import Demand, Shape
@@ -17,14 +17,14 @@ _NODE_LABEL, _MEMORY_LABEL = "dask-node", "dask-memory"
 
 
 class Demands:
-    def __init__(self, census: Census, catalogue: Catalogue, members: Sequence[Member]) -> None:
-        self._census, self._catalogue = census, catalogue
+    def __init__(self, summary: Summary, catalogue: Catalogue, members: Sequence[Member]) -> None:
+        self._summary, self._catalogue = summary, catalogue
         self._members = {member.id: member for member in members}
-        self._warnings = list(census.warnings)
+        self._warnings = list(summary.warnings)
 
     def observation(self, target_duration: float, results_need_a_home: bool) -> Observation:
         alike: dict[Resources, list[Batch]] = {}
-        for batch in self._census.batches:
+        for batch in self._summary.batches:
             if zero := [name for name, amount in batch.needs.items() if amount <= 0 and name not in (CPU, MEMORY)]:
                 self._warn_of_zero(zero[0], batch)
                 continue
@@ -71,7 +71,7 @@ class Demands:
     def _only_seem_able(self, needs: Resources, resources: Resources, barred: set[str]) -> set[str]:
         """Such as a worker with threads but no `CPU` resource, to which Dask gives no task that asks for one."""
         found = set()
-        for key, node in self._census.nodes.items() if needs else ():
+        for key, node in self._summary.nodes.items() if needs else ():
             if not node.is_whole or node.announced.get("type") in barred:
                 continue
             is_able = any(needs.fits_in(Resources.of(worker.resources)) for worker in node.workers)
@@ -81,8 +81,8 @@ class Demands:
         return found
 
     def _for_results(self, need_a_home: bool) -> list[Demand]:
-        nodes = self._census.nodes
-        size = self._census.result_bytes
+        nodes = self._summary.nodes
+        size = self._summary.result_bytes
         room = sum(node.memory_limit for node in nodes.values() if not node.is_closed)
         is_crowded = bool(room) and size > CROWDED * room
         if not (is_crowded or need_a_home) or (shape := self._shape(Resources())) is None:

@@ -11,23 +11,24 @@ from distributed import Nanny, Worker
 
 from autoscaler.config.cluster import Config
 from autoscaler.control.ports.engine import Drain, Engine, EngineContext, Observation, Report
-from autoscaler.engines.dask.census import Census
 from autoscaler.engines.dask.demand import Demands
 from autoscaler.engines.dask.embedded import EmbeddedScheduler, Files, own_import_paths, serialized_dask_config
+from autoscaler.engines.dask.fleet import Catalogue, Fleet
 from autoscaler.engines.dask.head import dask_software
 from autoscaler.engines.dask.joining import join_script
 from autoscaler.engines.dask.link import Link
-from autoscaler.engines.dask.members import Roll
-from autoscaler.engines.dask.outlook import Catalogue, Outlook
+from autoscaler.engines.dask.members import Members
 from autoscaler.engines.dask.settings import Settings
+from autoscaler.engines.dask.summary import Summary
 from autoscaler.engines.dask.tls import Tls
+from autoscaler.engines.dask.versions import version_warnings
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.demand import Kind
 from autoscaler.model.errors import BadInput, did_you_mean
 from autoscaler.model.software import Software
 from autoscaler.planner.snapshot import Plan
 
-_FENCE_DOWN_FOR = 60.0
+_UNRESERVED_FOR = 60.0
 
 
 class DaskEngine(Engine):
@@ -43,8 +44,8 @@ class DaskEngine(Engine):
         self.withholds_demand: Callable[[], bool] = lambda: False
         # On aws a type's sizes are known only once they are looked up, which the first report tells.
         catalogue = Catalogue(() if self._provider == "aws" else config.types, settings.processes)
-        self._outlook = Outlook(catalogue, fenced=catalogue.dedicated)
-        self._fence_down_until = 0.0
+        self._fleet = Fleet(catalogue, reserved=catalogue.dedicated)
+        self._unreserved_until = 0.0
         self._order: list[str] = []
         self._staying: list[str] = []
         self._cordoned: set[str] = set()
@@ -67,13 +68,14 @@ class DaskEngine(Engine):
         return dask_software(self._versions)
 
     def observe(self) -> Observation:
-        outlook = self._outlook
-        census = Census.model_validate(self._take_census(outlook))
-        self._versions = census.versions
-        roll = Roll(census, outlook, self._order, self.keeps_results)
-        self._order, self._staying = roll.order, roll.staying
-        demands = Demands(census, outlook.catalogue, roll.members())
-        observation = demands.observation(self.target_duration, roll.results_need_a_home)
+        fleet = self._fleet
+        summary = Summary.model_validate(self._ask_for_summary(fleet))
+        self._versions = summary.versions
+        members = Members(summary, fleet, self._order, self.keeps_results)
+        self._order, self._staying = members.order, members.staying
+        demands = Demands(summary, fleet.catalogue, members.all())
+        observation = demands.observation(self.target_duration, members.results_need_a_home)
+        observation = replace(observation, warnings=(*observation.warnings, *version_warnings(summary.versions)))
         return replace(observation, demand=()) if self.withholds_demand() else observation
 
     def drain(self, node_id: str) -> Drain:
@@ -104,21 +106,21 @@ class DaskEngine(Engine):
         return {**self._tls.secrets, "DASK_INTERNAL_INHERIT_CONFIG": serialized_dask_config()}
 
     def report(self, report: Report) -> None:
-        snapshot, plan, catalogue = report.snapshot, report.plan, self._outlook.catalogue
+        snapshot, plan, catalogue = report.snapshot, report.plan, self._fleet.catalogue
         types = tuple(offer.type for offer in snapshot.types)
         if types != catalogue.types:
             catalogue = replace(catalogue, types=types)
         now = self._context.clock.now()
         serving = [node.type_name for node in snapshot.nodes if node.serving]
         if any(name not in catalogue.dedicated for name in (*serving, *(each.type_name for each in plan.launch))):
-            self._fence_down_until = 0.0
-        elif _is_stuck_behind_fence(plan, catalogue):
-            self._fence_down_until = now + _FENCE_DOWN_FOR
-        self._outlook = Outlook(
+            self._unreserved_until = 0.0
+        elif _ordinary_work_is_stuck(plan, catalogue):
+            self._unreserved_until = now + _UNRESERVED_FOR
+        self._fleet = Fleet(
             catalogue,
             {node.id: node for node in snapshot.nodes if node.owned},
             frozenset(key for key, holds in plan.placed.items() if any(hold.kind is Kind.REQUEST for hold in holds)),
-            () if now < self._fence_down_until else catalogue.dedicated,
+            () if now < self._unreserved_until else catalogue.dedicated,
         )
 
     def close(self) -> None:
@@ -133,25 +135,25 @@ class DaskEngine(Engine):
             return str((Files(self._context.state_dir).identity() or {}).get("address", ""))
         return address if "://" in address else f"{'tls' if self._tls.is_on else 'tcp'}://{address}"
 
-    def _take_census(self, outlook: Outlook) -> Any:
-        known, target = list(outlook.nodes), self.target_duration
+    def _ask_for_summary(self, fleet: Fleet) -> Any:
+        known, target = list(fleet.nodes), self.target_duration
         if self._context.dry_run:
-            return self._link.glance(known=known, target=target) if self.address else {}
+            return self._link.read(known=known, target=target) if self.address else {}
         if self._embedded:
             self._embedded.revive()
-        ordinary = [worker.plain() for worker in outlook.catalogue.ordinary_workers] if outlook.fenced else []
+        ordinary = [worker.plain() for worker in fleet.catalogue.ordinary_workers] if fleet.reserved else []
         interval = self._context.config.settings.interval
-        terms = {"fenced": outlook.fenced, "ordinary": ordinary, "cordoned": list(self._cordoned)}
-        census = self._link.ask("observe", known=known, target=target, interval=interval, **terms)
+        terms = {"reserved": fleet.reserved, "ordinary": ordinary, "cordoned": list(self._cordoned)}
+        summary = self._link.ask("observe", known=known, target=target, interval=interval, **terms)
         self._has_agent = True
-        return census
+        return summary
 
     def _drain(self, node_id: str, evict: bool) -> Drain:
         terms = {"staying": self._staying, "target": self.target_duration, "keep_results": self.keeps_results}
         return Drain(self._link.ask("drain", node=node_id, evict=evict, **terms))
 
 
-def _is_stuck_behind_fence(plan: Plan, catalogue: Catalogue) -> bool:
+def _ordinary_work_is_stuck(plan: Plan, catalogue: Catalogue) -> bool:
     """Ordinary work that can get no node of its own had better run on a dedicated one than never."""
     return any(
         entry.kind is Kind.DEMAND and entry.shape and catalogue.is_ordinary(entry.shape.resources)

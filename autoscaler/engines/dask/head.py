@@ -7,12 +7,13 @@ from dataclasses import replace
 from autoscaler.config.cluster import Config
 from autoscaler.control.ports.engine import HeadService
 from autoscaler.engines.dask.settings import DEFAULT_PORT, Settings
+from autoscaler.engines.dask.versions import SUPPORTED
 from autoscaler.model.software import Software, installed_version
 
 
 def dask_software(versions: Mapping[str, str]) -> Software:
     """`versions` are a scheduler's, or empty for this machine's."""
-    software = Software("dask[distributed]", "distributed", installed_version("distributed"), ">=2026.11")
+    software = Software("dask[distributed]", "distributed", installed_version("distributed"), SUPPORTED)
     if not versions:
         return software
     others = dict(versions)

@@ -15,7 +15,7 @@ from autoscaler.model.errors import AutoscalerError, describe_error
 
 CONNECT_TIMEOUT = 5.0
 CALL_TIMEOUT = 25.0
-_MODULES = ("tasks", "patches", "mover", "fence", "doors", "census", "agent")  # each imports only earlier ones
+_MODULES = ("tasks", "patches", "mover", "placement", "draining", "summary", "agent")  # each imports only earlier ones
 _BOOTSTRAP = """
 import sys, types
 def autoscaler(dask_scheduler, sources, entry, arguments):
@@ -53,9 +53,9 @@ class Link:
         """Installs the agent first, if this scheduler lacks it."""
         return self._exchange(verb, arguments, CALL_TIMEOUT)
 
-    def glance(self, **arguments: Any) -> Any:
-        """A census that changes nothing and leaves nothing behind."""
-        return self._exchange("glance", arguments, CALL_TIMEOUT)
+    def read(self, **arguments: Any) -> Any:
+        """A summary that changes nothing and leaves nothing behind."""
+        return self._exchange("read", arguments, CALL_TIMEOUT)
 
     def withdraw(self) -> None:
         with contextlib.suppress(AutoscalerError):
@@ -75,8 +75,8 @@ class Link:
     async def _converse(self, verb: str, arguments: str) -> Any:
         comm = await connect(self.address, CONNECT_TIMEOUT, **self._connection_args)
         try:
-            if verb == "glance":
-                return await self._run(comm, "glance", self._name, arguments)
+            if verb == "read":
+                return await self._run(comm, "read", self._name, arguments)
             if await send_recv(comm, op="get_metadata", keys=[self._name], default="") != self._version:
                 await self._run(comm, "install", self._name, self._version)
             return await send_recv(comm, op=self._name, verb=verb, arguments=arguments)

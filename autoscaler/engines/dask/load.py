@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from autoscaler.engines.dask.census import Batch
+from autoscaler.engines.dask.summary import Batch
 
 FEW = 32  # so many tasks of unknown duration get a thread each; more are likelier to be short
 PROBE = 4  # the threads that more than a few get, until some have run

@@ -1,8 +1,8 @@
 """Nodes as the loop is told of them, and which of them have to stay."""
 
 from autoscaler.control.ports.engine import Member
-from autoscaler.engines.dask.census import CROWDED, Census, Node, Worker, with_threads
-from autoscaler.engines.dask.outlook import Outlook
+from autoscaler.engines.dask.fleet import Fleet
+from autoscaler.engines.dask.summary import CROWDED, Node, Summary, Worker, with_threads
 from autoscaler.model.amounts import CPU, UNIT, Resources
 from autoscaler.model.demand import Bundles, Shape, counted
 
@@ -10,15 +10,15 @@ from autoscaler.model.demand import Bundles, Shape, counted
 _COMFORTABLE = 0.5
 
 
-class Roll:
-    """Made anew for each census. `order` carries over which nodes light work was last credited to."""
+class Members:
+    """Made anew for each summary. `order` carries over which nodes light work was last credited to."""
 
-    def __init__(self, census: Census, outlook: Outlook, order: list[str], keep_results: bool) -> None:
-        self._census, self._outlook, nodes = census, outlook, census.nodes
+    def __init__(self, summary: Summary, fleet: Fleet, order: list[str], keep_results: bool) -> None:
+        self._summary, self._fleet, nodes = summary, fleet, summary.nodes
         self._open = [key for key, node in nodes.items() if not node.is_closed and not self._is_leaving(key)]
         rank = {key: index for index, key in enumerate(order)}
         self.order = sorted(
-            (key for key in self._open if self._type_name(key) not in outlook.fenced),
+            (key for key in self._open if self._type_name(key) not in fleet.reserved),
             key=lambda key: (not nodes[key].is_pinned, not self._stays_anyway(key), rank.get(key, -1)),
         )
         self._working = self._enough_for_plain_work()
@@ -28,15 +28,15 @@ class Roll:
         self.results_need_a_home = False
         self._keepers = self._choose_keepers() if keep_results else set()
 
-    def members(self) -> list[Member]:
-        return [self._member(key, node) for key, node in self._census.nodes.items()]
+    def all(self) -> list[Member]:
+        return [self._member(key, node) for key, node in self._summary.nodes.items()]
 
     def _member(self, key: str, node: Node) -> Member:
         total = Resources.total(worker.total for worker in node.workers)
         # Workers that are starting, or starting again, are as good as there.
         coming = Resources() if node.is_whole else Resources.of(node.announced["resources"]).minus(total)
         free = Resources() if node.is_closed else Resources.total((coming, *map(_free, node.workers)))
-        idle = [node.restricted_idle_s, self._census.plain_idle_s if key in self._working else None]
+        idle = [node.restricted_idle_s, self._summary.plain_idle_s if key in self._working else None]
         return Member(
             key,
             Resources.total((total, coming)),
@@ -52,21 +52,21 @@ class Roll:
 
         So such work is credited to as few nodes as could do it. A drain waits for what is left of it on the others.
         """
-        wanted = max(1, sum(batch.running + (0 if batch.needs else batch.waiting) for batch in self._census.batches))
+        wanted = max(1, sum(batch.running + (0 if batch.needs else batch.waiting) for batch in self._summary.batches))
         chosen = set()
         for key in self.order:
             if wanted <= 0:
                 break
             chosen.add(key)
-            wanted -= self._census.nodes[key].threads
+            wanted -= self._summary.nodes[key].threads
         return chosen
 
     def _choose_keepers(self) -> set[str]:
         """Idle nodes that count as busy, since the results need their memory."""
-        nodes = self._census.nodes
+        nodes = self._summary.nodes
         if not any(node.results for node in nodes.values()):
             return set()
-        size, keepers = self._census.result_bytes, set()
+        size, keepers = self._summary.result_bytes, set()
         room = sum(nodes[key].memory_limit for key in self.staying)
         for key in sorted(set(self._open) - set(self.staying), key=self._cost_of_keeping):
             if self.staying and size <= _COMFORTABLE * room:
@@ -81,25 +81,25 @@ class Roll:
         return keepers
 
     def _cost_of_keeping(self, key: str) -> tuple[bool, bool, float, int, str]:
-        view, kind = self._outlook.nodes.get(key), self._outlook.catalogue.by_name.get(self._type_name(key))
+        view, kind = self._fleet.nodes.get(key), self._fleet.catalogue.by_name.get(self._type_name(key))
         price = view.price if view else kind.price if kind else 0.0
         is_dedicated = bool(kind and kind.dedicated)
-        return not self._stays_anyway(key), is_dedicated, price, -self._census.nodes[key].result_bytes, key
+        return not self._stays_anyway(key), is_dedicated, price, -self._summary.nodes[key].result_bytes, key
 
     def _type_name(self, key: str) -> str:
-        view = self._outlook.nodes.get(key)
-        return view.type_name if view else str(self._census.nodes[key].announced.get("type", ""))
+        view = self._fleet.nodes.get(key)
+        return view.type_name if view else str(self._summary.nodes[key].announced.get("type", ""))
 
     def _is_foreign(self, key: str) -> bool:
         return not self._type_name(key)
 
     def _is_leaving(self, key: str) -> bool:
-        view = self._outlook.nodes.get(key)
+        view = self._fleet.nodes.get(key)
         return view is not None and not view.serving
 
     def _stays_anyway(self, key: str) -> bool:
-        kind = self._outlook.catalogue.by_name.get(self._type_name(key))
-        return self._is_foreign(key) or key in self._outlook.requested or bool(kind and kind.min_workers)
+        kind = self._fleet.catalogue.by_name.get(self._type_name(key))
+        return self._is_foreign(key) or key in self._fleet.requested or bool(kind and kind.min_workers)
 
 
 def _running(worker: Worker) -> Bundles:

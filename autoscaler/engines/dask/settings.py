@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from autoscaler.config.advice import Release, unsupported_pins
 from autoscaler.config.cluster import Config
 from autoscaler.config.fields import Count, Duration, Name, PositiveDuration, Section, read_by
+from autoscaler.engines.dask.versions import SUPPORTED
 from autoscaler.model.errors import BadInput, shown
 from autoscaler.model.values import parse_count, parse_name
 
@@ -19,7 +20,7 @@ NEEDS_ADDRESS = (
     "or on aws, give the file a `head` and use `autoscaler up`"
 )
 _ADDRESS = re.compile(r"(?:(tcp|tls)://)?([\w.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?/?", re.ASCII | re.IGNORECASE)
-_RELEASE = Release("dask|dask-core|distributed", r"(?:daskdev|dask)/dask[\w-]*", ">=2026.11")
+_RELEASE = Release("dask|dask-core|distributed", r"(?:daskdev|dask)/dask[\w-]*", SUPPORTED)
 _SET_BY_THE_ENGINE = ("name", "nthreads", "resources", "security", "death_timeout", "scheduler_ip", "scheduler_file")
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from autoscaler.engines.dask.census import Batch
 from autoscaler.engines.dask.load import threads_lacking
+from autoscaler.engines.dask.summary import Batch
 
 
 def batch(waiting, running=0, **facts):

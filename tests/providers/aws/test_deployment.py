@@ -154,7 +154,7 @@ def test_the_head_gets_the_config_without_what_holds_only_here(user, tmp_path):
     assert (sent["files"], sent["packages"]) == ({"/data": "/data"}, ["distributed==2026.11.1"])
     assert user.sent("config/" + sent["price_file"].rpartition("/")[2]) == (tmp_path / "prices.csv").read_bytes()
     wanted = json.loads(json.loads(user.sent("order.json"))["software"])["requirements"]
-    assert wanted == ["dask[distributed]>=2026.11", "distributed==2026.11.1"]
+    assert wanted == ["dask[distributed]>=2024.8", "distributed==2026.11.1"]
 
 
 @pytest.mark.parametrize(

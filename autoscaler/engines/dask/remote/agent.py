@@ -8,11 +8,11 @@ from typing import Any
 
 from distributed.diagnostics.plugin import SchedulerPlugin
 
-from .census import describe_batches, describe_versions, describe_worker
-from .doors import Doors, Nodes
-from .fence import Fence
+from .draining import Draining, Nodes
 from .mover import Mover
 from .patches import Patches
+from .placement import Placement
+from .summary import describe_batches, describe_versions, describe_worker
 from .tasks import Load, needs_of
 
 _DRAIN_PATIENCE = 3.0
@@ -29,18 +29,18 @@ class Agent(SchedulerPlugin):  # type: ignore[misc]
     def __init__(self, scheduler: Any, name: str) -> None:
         self.name, self._scheduler, self._patches = name, scheduler, Patches()
         self._nodes, self._mover = Nodes(scheduler, name), Mover(scheduler, self._patches)
-        self._doors = Doors(scheduler, self._nodes, self._mover, self._patches)
-        self._fence = Fence(scheduler, self._patches)
-        self._fenced_types: list[str] = []
+        self._draining = Draining(scheduler, self._nodes, self._mover, self._patches)
+        self._placement = Placement(scheduler, self._patches)
+        self._reserved_types: list[str] = []
         self._plain_ended_at: float | None = None
         self._restricted_ended_at: dict[str, float] = {}
         self._warn_until, self._is_new = 0.0, True
-        self._farewell = asyncio.get_running_loop().call_later(_LEAVE_AFTER, self.withdraw)
+        self._expiry = asyncio.get_running_loop().call_later(_LEAVE_AFTER, self.withdraw)
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
         state = scheduler.workers[worker]
-        if self._nodes.announced(state).get("type") in self._fenced_types:
-            self._fence.add(state)
+        if self._nodes.announced(state).get("type") in self._reserved_types:
+            self._placement.add(state)
 
     def remove_worker(self, scheduler: Any, worker: str, **_: Any) -> None:
         self._restricted_ended_at.pop(worker, None)
@@ -59,8 +59,8 @@ class Agent(SchedulerPlugin):  # type: ignore[misc]
             return json.dumps(await self._drain(**given))
         verbs: dict[str, Any] = {
             "observe": self._observe,
-            "cordon": self._doors.cordon,
-            "uncordon": self._doors.uncordon,
+            "cordon": self._draining.cordon,
+            "uncordon": self._draining.uncordon,
             "withdraw": self.withdraw,
         }
         return json.dumps(verbs[verb](**given))
@@ -68,47 +68,51 @@ class Agent(SchedulerPlugin):  # type: ignore[misc]
     def withdraw(self) -> None:
         """Leaves the scheduler as it was found: with nobody to buy nodes, every worker had better serve."""
         scheduler = self._scheduler
-        self._farewell.cancel()
-        for node in (*self._doors.cordoned, *self._doors.draining):
-            self._doors.uncordon(node)
-        self._fence.enclose(set(), [])
+        self._expiry.cancel()
+        for node in (*self._draining.cordoned, *self._draining.draining):
+            self._draining.uncordon(node)
+        self._placement.reserve(set(), [])
         self._patches.undo()
         for table in (scheduler.plugins, scheduler.handlers, scheduler.task_metadata):
             table.pop(self.name, None)
 
     def _observe(self, target: float, **orders: Any) -> dict[str, Any]:
-        self._take_orders(**orders)
+        self._configure(**orders)
         self._fail_malformed()
         loads, now = {worker: Load(worker) for worker in self._scheduler.workers.values()}, time.monotonic()
-        census = _census(self._scheduler, self._nodes, loads, target)
+        summary = _summary(self._scheduler, self._nodes, loads, target)
         for node, group in self._nodes.grouped().items():
             ended = [self._restricted_ended_at[w.address] for w in group if w.address in self._restricted_ended_at]
-            census["nodes"][node].update(
-                is_closed=self._doors.is_closed(node),
-                is_draining=node in self._doors.draining,
+            summary["nodes"][node].update(
+                is_closed=self._draining.is_closed(node),
+                is_draining=node in self._draining.draining,
                 restricted_idle_s=now - max(ended) if ended else None,
             )
-        census["plain_idle_s"] = None if self._plain_ended_at is None else now - self._plain_ended_at
-        census["warnings"] = [_MALFORMED] if now < self._warn_until else []
+        summary["plain_idle_s"] = None if self._plain_ended_at is None else now - self._plain_ended_at
+        summary["warnings"] = [_MALFORMED] if now < self._warn_until else []
         self._mover.spread(list(loads.values()))
-        return census
+        return summary
 
-    def _take_orders(
-        self, known: list[str], interval: float, fenced: list[str], ordinary: list[Any], cordoned: list[str]
+    def _configure(
+        self, known: list[str], interval: float, reserved: list[str], ordinary: list[Any], cordoned: list[str]
     ) -> None:
-        nodes, doors = self._nodes, self._doors
-        self._farewell.cancel()
-        self._farewell = asyncio.get_running_loop().call_later(max(_LEAVE_AFTER, 10 * interval), self.withdraw)
+        nodes, draining = self._nodes, self._draining
+        self._expiry.cancel()
+        self._expiry = asyncio.get_running_loop().call_later(max(_LEAVE_AFTER, 10 * interval), self.withdraw)
         if self._is_new:
             # They were given to an agent that has gone since. Later, this list could be older than an `uncordon`.
-            doors.cordoned.update(cordoned)
-        nodes.known, self._fenced_types, self._is_new = {*known, *doors.draining, *doors.cordoned}, fenced, False
-        doors.cordoned &= {*known, *cordoned, *nodes.grouped()}
-        for node in list(doors.cordoned):
+            draining.cordoned.update(cordoned)
+        nodes.known, self._reserved_types, self._is_new = (
+            {*known, *draining.draining, *draining.cordoned},
+            reserved,
+            False,
+        )
+        draining.cordoned &= {*known, *cordoned, *nodes.grouped()}
+        for node in list(draining.cordoned):
             # A steal that was under way can still land a task on a closed worker.
-            doors.cordon(node)
+            draining.cordon(node)
         workers = self._scheduler.workers.values()
-        self._fence.enclose({each for each in workers if nodes.announced(each).get("type") in fenced}, ordinary)
+        self._placement.reserve({each for each in workers if nodes.announced(each).get("type") in reserved}, ordinary)
 
     def _fail_malformed(self) -> None:
         """They would wait for ever, and an error is the one thing that is sure to reach whoever waits for them."""
@@ -121,7 +125,7 @@ class Agent(SchedulerPlugin):  # type: ignore[misc]
 
     async def _drain(self, node: str, **terms: Any) -> str:
         deadline = time.monotonic() + _DRAIN_PATIENCE
-        while (answer := self._doors.drain(node, **terms)) == "pending" and time.monotonic() < deadline:
+        while (answer := self._draining.drain(node, **terms)) == "pending" and time.monotonic() < deadline:
             await asyncio.sleep(0.2)
         if answer == "done":
             for worker in self._nodes.workers_of(node):
@@ -129,7 +133,7 @@ class Agent(SchedulerPlugin):  # type: ignore[misc]
         return answer
 
 
-def _census(scheduler: Any, nodes: Nodes, loads: dict[Any, Load], target: float) -> dict[str, Any]:
+def _summary(scheduler: Any, nodes: Nodes, loads: dict[Any, Load], target: float) -> dict[str, Any]:
     described = {
         node: {
             "announced": next(filter(None, map(nodes.announced, workers)), {}),
@@ -151,9 +155,11 @@ def install(scheduler: Any, name: str, version: str) -> None:
     scheduler.handlers[name], scheduler.task_metadata[name] = agent.handle, version
 
 
-def glance(scheduler: Any, name: str, arguments: str) -> str:
+def read(scheduler: Any, name: str, arguments: str) -> str:
     given, nodes = json.loads(arguments), Nodes(scheduler, name)
     nodes.known.update(given["known"])
-    census = _census(scheduler, nodes, {worker: Load(worker) for worker in scheduler.workers.values()}, given["target"])
-    census["warnings"] = [_MALFORMED] if any(needs_of(task) is None for task in scheduler.unrunnable) else []
-    return json.dumps(census)
+    summary = _summary(
+        scheduler, nodes, {worker: Load(worker) for worker in scheduler.workers.values()}, given["target"]
+    )
+    summary["warnings"] = [_MALFORMED] if any(needs_of(task) is None for task in scheduler.unrunnable) else []
+    return json.dumps(summary)

@@ -1,4 +1,4 @@
-"""The scheduler's answer, typed. remote/census.py writes it."""
+"""The scheduler's answer, typed. remote/summary.py writes it."""
 
 from typing import Any
 
@@ -71,7 +71,7 @@ class Batch(BaseModel):
     seen_s: float | None = 0.0  # the work that the two rest on; None where the user has stated the duration
 
 
-class Census(BaseModel):
+class Summary(BaseModel):
     nodes: dict[str, Node] = {}
     batches: list[Batch] = []
     plain_idle_s: float | None = None  # since a plain task last ended, anywhere

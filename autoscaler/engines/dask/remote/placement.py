@@ -6,13 +6,13 @@ from .patches import Patches
 from .tasks import fits, needs_of
 
 
-class Fence:
+class Placement:
     def __init__(self, scheduler: Any, patches: Patches) -> None:
         self._scheduler, self._patches, self._is_patched = scheduler, patches, False
         self._ordinary: list[dict[str, float]] = []
         self.workers: set[Any] = set()
 
-    def enclose(self, workers: set[Any], ordinary: list[dict[str, float]]) -> None:
+    def reserve(self, workers: set[Any], ordinary: list[dict[str, float]]) -> None:
         """A task is ordinary if one of the workers described by `ordinary` could run it."""
         scheduler, before = self._scheduler, self.workers
         is_changed = ordinary != self._ordinary
@@ -28,11 +28,13 @@ class Fence:
         for worker in (before ^ workers) & scheduler.running:
             scheduler.check_idle_saturated(worker)
         for worker in (before if is_changed else before - workers) & scheduler.running:
-            scheduler.transitions(scheduler.bulk_schedule_unrunnable_after_adding_worker(worker), "autoscaler-fence")
-            scheduler.stimulus_queue_slots_maybe_opened(stimulus_id="autoscaler-fence")
+            scheduler.transitions(
+                scheduler.bulk_schedule_unrunnable_after_adding_worker(worker), "autoscaler-placement"
+            )
+            scheduler.stimulus_queue_slots_maybe_opened(stimulus_id="autoscaler-placement")
 
     def add(self, worker: Any) -> None:
-        self.enclose(self.workers | {worker}, self._ordinary)
+        self.reserve(self.workers | {worker}, self._ordinary)
 
     def _valid_workers(self, original: Any, task: Any) -> Any:
         valid = original(task)

@@ -47,7 +47,7 @@ class Nodes:
         return [worker for worker in self._scheduler.workers.values() if self.id_of(worker) == node]
 
 
-class Doors:
+class Draining:
     def __init__(self, scheduler: Any, nodes: Nodes, mover: Mover, patches: Patches) -> None:
         self._scheduler, self._nodes, self._mover = scheduler, nodes, mover
         self.cordoned: set[str] = set()

@@ -42,8 +42,8 @@ class Catalogue:
 
 
 @dataclass(frozen=True)
-class Outlook:
+class Fleet:
     catalogue: Catalogue
     nodes: Mapping[str, NodeView] = field(default_factory=dict)  # the loop's own
     requested: frozenset[str] = frozenset()  # nodes that a request keeps
-    fenced: tuple[str, ...] = ()  # the types whose workers are given no ordinary tasks
+    reserved: tuple[str, ...] = ()  # the types whose workers are given no ordinary tasks
