@@ -49,6 +49,7 @@ def instance_type(name: str, entry: TypeEntry, settings: ConfigFile) -> Instance
         max_workers=entry.max_workers,
         labels=entry.labels,
         dedicated=entry.dedicated,
+        processes=entry.processes,
         idle_timeout=None if idle_timeout == "auto" else idle_timeout,
         join_timeout=entry.join_timeout or settings.join_timeout,
         node_config=entry.node_config,

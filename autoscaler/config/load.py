@@ -98,6 +98,10 @@ def _checked_by_plugins(config: Config, find_plugin: FindPlugin) -> Config:
             for name in (kind.name for kind in config.types if not kind.resources and kind.max_workers != 0)
         ]
         config = replace(config, warnings=(*config.warnings, *unsized))
+    if config.engine and config.engine.name != "dask":
+        message = f"is for Dask, and the {config.engine.name} engine ignores it"
+        paths = (("available_instance_types", kind.name, "processes") for kind in config.types if kind.processes)
+        config = replace(config, warnings=(*config.warnings, *(config.document.located(message, at) for at in paths)))
     for plugin in plugins:
         if hasattr(plugin, "check"):
             config = plugin.check(config)

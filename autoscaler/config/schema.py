@@ -25,7 +25,7 @@ from autoscaler.model import limits
 from autoscaler.model.amounts import parse_amounts
 from autoscaler.model.catalogue import Market
 from autoscaler.model.errors import BadInput, shown
-from autoscaler.model.values import parse_duration, parse_number
+from autoscaler.model.values import parse_count, parse_duration, parse_number
 
 _MARKETS = {
     "ondemand": {Market.ON_DEMAND},
@@ -68,6 +68,8 @@ class TypeEntry(Section):
     """For label selectors."""
     dedicated: bool = False
     """Buy it only for work that needs what it alone offers, or that selects it by a label."""
+    processes: Annotated[int, read_by(lambda value: parse_count(value, least=1), int | str)] | None = None
+    """With Dask, the worker processes on one node. Overrides the engine's."""
     idle_timeout: IdleTimeout | None = None
     """Overrides the cluster's."""
     join_timeout: PositiveDuration | None = None

@@ -57,6 +57,7 @@ class InstanceType:
     max_workers: int | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     dedicated: bool = False
+    processes: int | None = None  # None: the engine's setting
     idle_timeout: float | None = None  # None: the loop chooses
     join_timeout: float = 600.0
     node_config: Mapping[str, Any] = field(default_factory=dict)
@@ -89,6 +90,7 @@ class InstanceType:
         parts = [self.node_config, self.setup_commands, self.declared, self.labels, self.provider_parameters]
         # Only where there are any, so that a type without them keeps the fingerprint that its nodes carry.
         parts += [self.packages] if self.packages else []
+        parts += [{"processes": self.processes}] if self.processes else []
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
     def _price_in(self, market: Market) -> float:

@@ -147,3 +147,12 @@ def test_text_that_looks_like_something_else_survives_the_native_form(tmp_path):
     written = read_config({"available_instance_types": {"a": entry}, "setup_commands": texts})
     (tmp_path / "native.yaml").write_text(as_yaml(written.native))
     assert read_config(tmp_path / "native.yaml").types == written.types
+
+
+def test_a_types_processes_are_part_of_what_its_nodes_are_launched_with():
+    types = {"plain": {"resources": {"CPU": 4}}, "split": {"resources": {"CPU": 4}, "processes": 2}}
+    config = read_config({"engine": "push", "available_instance_types": types})
+    plain, split = config.types
+    assert (plain.processes, split.processes) == (None, 2)
+    assert plain.fingerprint != split.fingerprint
+    assert [each for each in config.warnings if "split.processes: is for Dask" in each]
