@@ -13,6 +13,7 @@ from autoscaler.planner.snapshot import Buyable, Launch
 
 _MOST_OWNERS_NAMED = 3
 _MOST_RIVALS = 60
+_MOST_COMPARED = 2_000  # launches that are given a runner-up; one tick orders about as many nodes of a type
 _ORDER = {kind: place for place, kind in enumerate(Kind)}
 
 
@@ -22,7 +23,7 @@ def launches_of(groups: Iterable[NodeGroup], draft: Draft) -> tuple[Launch, ...]
         if group.is_new:
             key = group.tier, group.example.type_name, frozenset(group.holds())
             alike[key] = group._replace(number=group.number + alike[key].number) if key in alike else group
-    return tuple(_launch(group, draft) for group in alike.values())
+    return tuple(_launch(group, draft, at < _MOST_COMPARED) for at, group in enumerate(alike.values()))
 
 
 def purpose(holds: Sequence[Hold], nodes: int = 1) -> str:
@@ -41,13 +42,15 @@ def purpose(holds: Sequence[Hold], nodes: int = 1) -> str:
     return " and ".join(parts)
 
 
-def _launch(group: NodeGroup, draft: Draft) -> Launch:
+def _launch(group: NodeGroup, draft: Draft, is_compared: bool) -> Launch:
     index, holds = draft.index, group.holds()
     place = index.position[group.example.type_name]
     node_type, what = index.offers[place].type, purpose(holds, group.number)
     if group.tier is Tier.NEW_MINIMUM:
         reason = f"min_workers of {node_type.min_workers}" + (f", with room for {what}" if what else "")
         return Launch(node_type.name, group.number, holds, reason)
+    if not is_compared:
+        return Launch(node_type.name, group.number, holds, what)
     rivals = index.everything & ~(1 << place)
     for claim, _ in group.given:
         rivals &= index.eligible(claim.need)

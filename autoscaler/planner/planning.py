@@ -1,5 +1,6 @@
 """One plan: what to launch, what to terminate, and what cannot be served."""
 
+import gc
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,6 +24,17 @@ _KEPT_FOR_DEFERRED = "work that has not been planned yet may need it"
 
 
 def plan(snapshot: Snapshot) -> Plan:
+    # With many nodes, the collector's passes over objects that are all still in use take a third of the time.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _plan(snapshot)
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _plan(snapshot: Snapshot) -> Plan:
     index = index_of(snapshot.types)
     has_claims = snapshot.demand or snapshot.gangs or snapshot.requests or snapshot.headroom
     served = _serve(snapshot) if has_claims or index.minimums else Plan()

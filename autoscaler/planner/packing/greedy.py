@@ -17,6 +17,8 @@ class _Shelves:
         self.loads: list[Load] = []
         self._room = np.zeros((table.size.shape[1], 16), np.int64)
         self._bins = np.zeros(16, np.intp)
+        self._least = table.size.min(axis=0)
+        self._full = 0  # so many of the first rows have room for no item
 
     def add(self, load: Load, room: Array) -> int:
         row = len(self.loads)
@@ -27,12 +29,17 @@ class _Shelves:
         return row
 
     def with_room_for(self, item: int) -> list[int]:
-        bins, size = self._bins[: len(self.loads)], self._table.size[item]
+        end = len(self.loads)
+        while self._full < end and (self._room[:, self._full] < self._least).any():
+            self._full += 1
+        if self._full == end:
+            return []
+        bins, size = self._bins[self._full : end], self._table.size[item]
         fits = self._table.accepts[bins, item]
         for dimension in np.flatnonzero(size):
-            fits &= self._room[dimension, : len(bins)] >= size[dimension]
+            fits &= self._room[dimension, self._full : end] >= size[dimension]
         rows = np.flatnonzero(fits)
-        ordered: list[int] = rows[np.argsort(bins[rows], kind="stable")].tolist()
+        ordered: list[int] = (rows[np.argsort(bins[rows], kind="stable")] + self._full).tolist()
         return ordered
 
     def fill(self, row: int, item: int) -> None:
