@@ -112,9 +112,9 @@ def test_keys_are_removed_from_a_bucket_that_the_file_no_longer_names(aws):
 
 @pytest.mark.parametrize("key", ["results.csv", "autoscaler/demo2/logs/i-1"])
 def test_our_bucket_stays_if_it_has_other_keys(aws, key):
-    aws.account().ensure_bucket()
+    aws.up()
     put(NAMES.bucket, key, f"{PREFIX}logs/i-1")
-    assert "stays" in aws.down()[0] and keys_in(NAMES.bucket) == [key]
+    assert any("stays" in step for step in aws.down()) and keys_in(NAMES.bucket) == [key]
 
 
 def test_an_empty_bucket_that_the_file_names_is_not_taken_for_a_half_made_one(aws):
@@ -126,7 +126,7 @@ def test_an_empty_bucket_that_the_file_names_is_not_taken_for_a_half_made_one(aw
 
 
 def test_the_bucket_is_private_and_keeps_files(aws):
-    assert aws.account().ensure_bucket() == NAMES.bucket
+    aws.up()
     s3, bucket = client("s3"), {"Bucket": NAMES.bucket}
     assert list(s3.get_public_access_block(**bucket)["PublicAccessBlockConfiguration"].values()) == [True] * 4
     expiring = [rule["Filter"]["Prefix"] for rule in s3.get_bucket_lifecycle_configuration(**bucket)["Rules"]]
@@ -137,7 +137,7 @@ def test_the_bucket_is_private_and_keeps_files(aws):
         access = Access("s3:GetObject", f"arn:aws:s3:::{NAMES.bucket}/{PREFIX}a", context)
         assert is_allowed(access, "operator", [aws.iam.operator], policy) is is_secure
     aws.changes.clear()
-    aws.account().ensure_bucket()
+    aws.up()
     assert aws.changes == []
 
 

@@ -102,11 +102,9 @@ def test_a_denial_after_a_warning_asks_for_both(aws):
 
 
 def test_a_denied_bucket_asks_for_its_keys_too(aws):
-    aws.operator = NOTHING
-    with pytest.raises(Denied, match=r"provider\.bucket") as denial:
-        aws.account().ensure_bucket()
-    aws.operator = policy_in(str(denial.value))
-    aws.api.call("s3", "PutObject", {"Bucket": aws.account().ensure_bucket(), "Key": "autoscaler/demo/files/a"})
+    aws.operator = without(OPERATOR, "s3:*")
+    advice = advice_from(aws.up)
+    assert "provider.bucket" in advice and actions_in(policy_in(advice)) >= {"s3:CreateBucket", "s3:PutObject"}
 
 
 def test_a_cluster_can_do_without_the_queue_and_the_spot_role(aws):

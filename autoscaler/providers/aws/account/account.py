@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
 
-from autoscaler.providers.aws.account.bucket import Bucket
 from autoscaler.providers.aws.account.calls import Calls
 from autoscaler.providers.aws.account.denial import Denied, explained, on_denial
 from autoscaler.providers.aws.account.ingress import wanted_rules
@@ -44,14 +43,6 @@ class Account:
     def removal(self) -> list[Step]:
         """Only reads. The steps are for a cluster whose instances have been told to terminate."""
         return Removal(self._calls).steps()
-
-    def bucket_name(self) -> str:
-        return self._settings.bucket or self.names.bucket
-
-    def ensure_bucket(self) -> str:
-        with self._explaining("bucket", "objects"):
-            Bucket(self._calls).ensure(self._scope)
-        return self.bucket_name()
 
     def ray_key_pair(self) -> tuple[str, Path] | None:
         """The pair that `ray up` made in this region, and its private key, unless the cluster has another key."""

@@ -41,13 +41,6 @@ class Bucket:
             plan.reused.append(f"bucket {self._name}")
         return [Step(f"set the {what} of bucket {self._name}", run) for what, run in changes.items()]
 
-    def ensure(self, scope: Scope) -> None:
-        """Leaves a whole bucket as it is, with any access that its policy gives to roles."""
-        if self._calls.settings.bucket:
-            self._check_named(self._calls.settings.bucket, Plan())
-        else:
-            self._create(self._policy(scope, {}))
-
     def removal(self, is_named: bool) -> list[Step]:
         """`is_named` says that the file has named a bucket with our name, which is then ours only if it has the tag."""
         tags = self._tags()
