@@ -96,7 +96,11 @@ class NodeReport:
         kind = self._types.get(node.type_name)
         timeout = format_duration(kind.join_timeout if kind else self._view.config.settings.join_timeout)
         detail = f" ({node.detail})" if node.detail else ""
-        return f"booting for {format_duration(self.age(node))}{detail}; it has {timeout} to join"
+        age = self.age(node)
+        if node.queued:
+            return f"in the queue for {format_duration(age)}{detail}; once it starts, it has {timeout} to join"
+        age = min(age, self._view.at - node.left_queue_at)
+        return f"booting for {format_duration(age)}{detail}; it has {timeout} to join"
 
     def _why_leaving(self, node: Node, seen: NodeView) -> str:
         cause = (node.leaving or TYPE_REMOVED).text

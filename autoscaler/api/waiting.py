@@ -85,9 +85,8 @@ def waiting_work(loop: Loop, view: View) -> list[Waiting]:
                 entry.wait(hold.count * launch.count, reason, is_stuck=obstacle is not None)
     for node in view.snapshot.nodes:
         for hold in plan.placed.get(node.id, ()):
-            tally.place(
-                hold, node.id, _HAS_ROOM if node.state is State.READY else f"{node.type_name} nodes are booting"
-            )
+            on_the_way = f"{node.type_name} nodes are {'in the queue' if node.queued else 'booting'}"
+            tally.place(hold, node.id, _HAS_ROOM if node.state is State.READY else on_the_way)
     entries = [entry for entry in tally.entries.values() if entry.count > 0]
     for entry in entries:
         if (rest := entry.count - entry.reasons.total()) > 0:

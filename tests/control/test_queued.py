@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from autoscaler.api.status import describe_status
 from autoscaler.control.ports.provider import Phase
 from tests.support.fakes import FakeCloud
 from tests.support.world import World, types
@@ -103,3 +104,12 @@ def test_a_lowered_limit_cancels_queued_jobs_at_once():
     world.edit(max_workers=1)
     world.run_for(120)
     assert sorted(world.cloud.terminated) == ["i-2", "i-3"]
+
+
+def test_status_says_that_a_job_is_in_the_queue():
+    world = site()
+    world.submit(CPU=4)
+    world.run_to(3600)
+    status = describe_status(world.loop)
+    assert status["nodes"][0]["why_up"] == "in the queue for 1h; once it starts, it has 10m to join"
+    assert status["waiting"][0]["reasons"] == [{"count": 1, "reason": "s nodes are in the queue"}]
