@@ -115,6 +115,25 @@ class TestPush(EngineContract):
         ]
         assert {rig.as_holder_of(token, *call) for call in refused} == {401}
 
+    def test_a_worker_whose_token_was_revoked_is_not_taken_for_dead(self, rig):
+        world = rig.world
+        world.tick = lambda: (world.loop.tick(), world.sleep(5))
+
+        def report():
+            rig.http.put("/v1/push/demand", json={"demand": [{"resources": {"CPU": 1}}]})
+            rig.as_holder_of(token, "PUT", "/v1/push/workers/i-1", BUSY)
+
+        world.request(1, CPU=1)
+        world.tick()
+        token = rig.http.post("/v1/push/workers/i-1/token").json()["token"]
+        world.run_for(200, report)
+        rig.restart()
+        token = "made from the loop's former token"
+        world.run_for(500, report)
+        assert "i-1" not in world.cloud.terminated and "i-1 (s) is no member" in world.problems()
+        world.run_for(600, lambda: rig.http.put("/v1/push/demand", json={}))
+        assert "i-1" in world.cloud.terminated
+
     def test_the_join_token_enrols_only_a_node_that_is_booting(self, rig):
         token = rig.engine.secrets()["AUTOSCALER_JOIN_TOKEN"]
         assert token not in rig.engine.join_script(rig.world.config.types[0])

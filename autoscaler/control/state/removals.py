@@ -89,6 +89,8 @@ class Removals:
             self._journal.record("terminate", node.id, message, node.drain.reason)
         elif result.value is Drain.REFUSED:
             self.failed_drains.pop(node.id, None)
+            if node.silent_since is not None:
+                self.failed_drains[node.id] = f"{node} is no member, and yet the engine says that it may hold work"
             self._wait_before_next_drain(self._fleet.move(node, NodeEvent.KEPT))
             self._journal.record("keep", node.id, f"keep {node}: the engine refused the drain, as it holds work")
 

@@ -47,6 +47,7 @@ class Board:
         self._lock = threading.Lock()
         self._workers: dict[str, _Worker] = {}
         self._pushed: dict[str, _Pushed] = {}
+        self._turned_away: dict[str, float] = {}  # when a worker last reported with a wrong token
         self._started_at = clock.now()
         self._has_heard = False
 
@@ -75,6 +76,12 @@ class Board:
             worker.member, worker.heard_at, self._has_heard = member, now, True
             return replace(worker.orders)
 
+    def turn_away(self, worker_id: str) -> None:
+        """Such a worker is not silent, and may hold work: the loop's token has probably changed."""
+        with self._lock:
+            if len(worker_id) <= limits.MAX_NAME_LENGTH and len(self._turned_away) < limits.MAX_NODES:
+                self._turned_away[worker_id] = self._clock.now()
+
     def answer(self, worker_id: str, accepted: bool) -> bool:
         """False if no drain is being asked for: then the worker must serve on."""
         with self._lock:
@@ -99,6 +106,7 @@ class Board:
         with self._lock:
             self._pushed = {source: each for source, each in self._pushed.items() if now < each.lapses_at}
             self._workers = {key: each for key, each in self._workers.items() if now < each.heard_at + _FORGOTTEN_AFTER}
+            self._turned_away = {key: at for key, at in self._turned_away.items() if now < at + 2 * self.ttl}
             members = tuple(
                 replace(worker.member, idle_s=now - worker.busy_at)
                 for worker in self._workers.values()
@@ -118,6 +126,8 @@ class Board:
             worker = self._workers.get(worker_id)
             # Right after a restart a worker may be unknown and yet be running work.
             quiet_for = self._clock.now() - (worker.heard_at if worker else self._started_at)
+            if worker is None and worker_id in self._turned_away:
+                return Drain.REFUSED
             if worker is None or (quiet_for >= 2 * self.ttl and not worker.orders.drain):
                 return Drain.DONE if quiet_for >= self.ttl else Drain.PENDING
             answer = worker.answer

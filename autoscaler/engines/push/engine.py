@@ -82,7 +82,10 @@ class PushEngine(Engine):
             return hmac.compare_digest(token.encode(), self._derived("join").encode()) and self._context.is_booting(
                 route[1]
             )
-        return hmac.compare_digest(token.encode(), self._worker_token(route[1]).encode())
+        if hmac.compare_digest(token.encode(), self._worker_token(route[1]).encode()):
+            return True
+        self._board.turn_away(route[1])
+        return False
 
     def _worker_token(self, worker_id: str) -> str:
         return self._derived(f"worker {worker_id}")
