@@ -209,7 +209,7 @@ class _Inquiry:
         )
 
     def _fitting(self, shape: Shape) -> Fact:
-        offers = [each for each in self._view.snapshot.types if shape.fits(each.type.resources, each.type.node_labels)]
+        offers = [each for each in self._view.snapshot.types if each.type.could_hold(shape)]
         offers.sort(key=lambda offer: offer.price)
         return "fits", _some([f"{offer.type.name} at {format_price(offer.price)}" for offer in offers])
 

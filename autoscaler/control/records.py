@@ -190,4 +190,4 @@ def plain_bundles(bundles: Bundles) -> list[Json]:
 
 
 def _offering(row: Mapping[str, Any]) -> Offering:
-    return Offering(row["price"], Market(row["market"]), row["zone"], row["subnet"], row["quota_group"])
+    return Offering(**{**row, "market": Market(row["market"])})

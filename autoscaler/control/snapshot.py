@@ -39,7 +39,7 @@ class Catalogue:
         if shape not in self._prices:
             if len(self._prices) > _SHAPES_PRICED:
                 self._prices.clear()
-            fitting = (each for each in self.types.values() if shape.fits(each.resources, each.node_labels))
+            fitting = (each for each in self.types.values() if each.could_hold(shape))
             self._prices[shape] = min((each.offerings[0].price for each in fitting), default=None)
         return self._prices[shape]
 

@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import Any
 
 from autoscaler.model.amounts import ACCELERATORS, CPU, MEMORY, UNIT, Resources
-from autoscaler.model.labels import TYPE_LABEL
+from autoscaler.model.demand import Shape
+from autoscaler.model.labels import MARKET_LABEL, PROVIDER_LABEL, REGION_LABEL, TYPE_LABEL, ZONE_LABEL
 
 # Rounded from EC2's on-demand list prices, in dollars an hour.
 _PRICE_OF_CPU, _PRICE_OF_GIB, _PRICE_OF_ACCELERATOR = 0.034, 0.004, 0.8
@@ -38,10 +39,12 @@ class Offering:
     zone: str = ""
     subnet: str = ""
     quota_group: str = ""  # offerings of any type that share a quota; empty: the type's own in this market
+    prepaid: bool = False  # it is paid for whether it runs or not, so its price is 0
 
     def __str__(self) -> str:
         where = self.zone or self.subnet
-        return f"{self.market} in {where}" if where else str(self.market)
+        market = "prepaid" if self.prepaid else str(self.market)
+        return f"{market} in {where}" if where else market
 
 
 @dataclass(frozen=True)
@@ -69,10 +72,34 @@ class InstanceType:
     match: Mapping[str, Any] | None = None  # bounds that make this entry stand for many of the provider's types
     provider_offerings: tuple[Offering, ...] = ()  # set by a provider that knows zones, prices or quotas
     provider_parameters: Mapping[str, Any] = field(default_factory=dict)  # launch parameters from outside the entry
+    provider: str = ""  # its name in the config
+    region: str = ""  # set by a provider that knows it
+    prepaid: int = 0  # on-demand nodes, in any zone, that are paid for whether they run or not
+    reserved: Mapping[str, int] = field(default_factory=dict)  # the same by zone, set by a provider that knows them
+    queue_timeout: float | None = None
+    family: tuple[str, int] | None = None  # the entry that it comes from, and the most nodes of all its types
+    bought_as: Offering | None = None  # set for the type of one launch, so that `node_labels` has its zone and market
 
     @cached_property
     def node_labels(self) -> Mapping[str, str]:
-        return {TYPE_LABEL: self.name, **self.labels}
+        return self.labels_in(self.bought_as)
+
+    def labels_in(self, offering: Offering | None) -> Mapping[str, str]:
+        """Those that are known. A label that the config declares wins."""
+        built_in = {TYPE_LABEL: self.name, PROVIDER_LABEL: self.provider, REGION_LABEL: self.region}
+        if offering:
+            built_in |= {ZONE_LABEL: offering.zone, MARKET_LABEL: str(offering.market)}
+        return {**{key: value for key, value in built_in.items() if value}, **self.labels}
+
+    @cached_property
+    def offered_labels(self) -> tuple[Mapping[str, str], ...]:
+        """Each set of labels that a node of this type can have."""
+        return tuple(map(self.labels_in, {(each.zone, each.market): each for each in self.offerings}.values()))
+
+    def could_hold(self, shape: Shape) -> bool:
+        return shape.resources.fits_in(self.resources) and (
+            not shape.selector or any(map(shape.selector.matches, self.offered_labels))
+        )
 
     @cached_property
     def offerings(self) -> tuple[Offering, ...]:

@@ -86,6 +86,7 @@ class Gang:
     bundles: Bundles
     priority: int = 0
     placed_on: frozenset[str] = frozenset()  # nodes that hold its other bundles, which STRICT_SPREAD avoids
+    same: str = ""  # a label, such as zone, in which all of its nodes must agree
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +96,7 @@ class Request:
     name: str
     bundles: Bundles
     priority: int = 0
+    movable: bool = False  # with no engine to say what is busy, its nodes may still be replaced by cheaper ones
 
 
 @dataclass(frozen=True, slots=True)

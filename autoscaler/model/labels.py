@@ -9,6 +9,7 @@ from autoscaler.model.errors import BadInput, shown
 from autoscaler.model.values import parse_name
 
 TYPE_LABEL = "instance-type"  # every node carries its type's name under this key
+PROVIDER_LABEL, REGION_LABEL, ZONE_LABEL, MARKET_LABEL = "provider", "region", "zone", "market"  # where they are known
 
 _SET = re.compile(r"(?i)in\s*\((.*)\)")
 

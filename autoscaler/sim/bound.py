@@ -26,7 +26,7 @@ def _by_shape(hours: Mapping[Shape, float], types: Sequence[InstanceType]) -> fl
     for kind in types:
         rows: dict[Hashable, float] = {}
         for shape in hours:
-            if shape.fits(kind.resources, kind.node_labels):
+            if kind.could_hold(shape):
                 shares: dict[Hashable, float] = {
                     (kind.name, row): -share for row, share in _shares(shape, kind).items()
                 }

@@ -43,6 +43,7 @@ class Member:
     running: Bundles = ()  # where known
     movable: bool = False  # the user has marked all that runs here as safe to restart elsewhere
     can_hand_over: bool = False  # it is busy only with what it stores, which `evict` would move to other members
+    oldest_s: float | None = None  # for how long its oldest task has run, where known: what a loss would throw away
 
 
 @dataclass(frozen=True, slots=True)

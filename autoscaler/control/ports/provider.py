@@ -28,6 +28,8 @@ class ProviderContext:
     secrets: Callable[[], Mapping[str, str]] = dict
     # What the engine's head runs, for a provider that installs it on nodes. Does no I/O.
     software: Callable[[], Software | None] = lambda: None
+    # Set for a provider that follows another of its type in `providers`. Ids that could collide start with it.
+    id_prefix: str = ""
 
     @property
     def cluster_name(self) -> str:
@@ -95,6 +97,7 @@ class Notice:
     instance_id: str
     reason: str
     deadline: float | None = None  # when
+    is_advice: bool = False  # it is only at risk, as with rebalance advice or maintenance that is days away
 
 
 @dataclass(frozen=True)
