@@ -17,7 +17,9 @@ import pytest
 from tests.support.processes import free_port, wait_for
 
 NEEDS_RAY = [pytest.mark.engine, pytest.mark.skipif(not find_spec("ray"), reason="Ray is not installed (extra: ray)")]
-RAY = str(Path(sys.executable).with_name("ray"))
+# Of the head, the workers and the drivers. Another environment's shows the loop against a Ray that is not its own.
+PYTHON = os.environ.get("PYTHON_OF_TEST_RAY", sys.executable)
+RAY = str(Path(PYTHON).with_name("ray"))
 HOST = "127.0.0.2"  # Ray replaces 127.0.0.1 with the machine's outward address
 TOKEN = "5e" * 32
 LIGHT_WORKERS = ["--include-log-monitor=false", "--object-store-memory=80000000"]
@@ -33,6 +35,19 @@ for line in sys.stdin:
     except Exception:
         print("\\nfailed", repr(traceback.format_exc()), flush=True)
 """
+
+
+def ray_has(path, text=""):
+    """Whether this file of the cluster's Ray is there, and has this text."""
+    if sys.executable == PYTHON:
+        folders = spec.submodule_search_locations or () if (spec := find_spec("ray")) else ()
+    else:
+        folders = Path(PYTHON).parents[1].glob("lib/*/site-packages/ray")
+    return any(text in file.read_text() for folder in folders if (file := Path(folder, path)).exists())
+
+
+def needs(what, path, text=""):
+    return pytest.mark.skipif(not ray_has(path, text), reason=f"this Ray lacks {what}")
 
 
 def end_session(process):
@@ -81,7 +96,7 @@ class Head:
         """A function that runs code in one Ray driver, and returns what the code leaves in `answer`."""
         with (self.folder / "driver.log").open("a") as log:
             process = subprocess.Popen(
-                [sys.executable, "-c", _DRIVER],
+                [PYTHON, "-c", _DRIVER],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -118,6 +133,7 @@ def ray_head(*options):
         (home / ".ray" / "auth_token").write_text(TOKEN)
         environment = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")}
         environment |= {"HOME": name, "RAY_TMPDIR": name, "PYTHONUNBUFFERED": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+        environment["PATH"] = f"{Path(PYTHON).parent}{os.pathsep}{os.environ['PATH']}"
         environment |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_prestart_worker_first_driver": "0"}
         # A busy test machine is slow, which is no reason to declare a node dead.
         environment |= {"RAY_health_check_timeout_ms": "30000", "RAY_raylet_start_wait_time_s": "120"}

@@ -5,36 +5,51 @@ from contextlib import suppress
 from dataclasses import replace
 
 from autoscaler.control.ports.engine import Drain, Engine, EngineContext, Observation, Report
-from autoscaler.engines.ray.head import SUPPORTED, ray_software
+from autoscaler.engines.ray import versions
+from autoscaler.engines.ray.head import ray_software
 from autoscaler.engines.ray.joining import join_script
 from autoscaler.engines.ray.link import Link
-from autoscaler.engines.ray.observation import HEAD, Plain, live_nodes, observation_of
+from autoscaler.engines.ray.observation import HEAD, Plain, departed_nodes, live_nodes, observation_of
+from autoscaler.engines.ray.requested import RequestFilter
 from autoscaler.engines.ray.settings import Address, Settings, find_head, find_token, parse_address
 from autoscaler.engines.ray.status import status_of
+from autoscaler.engines.ray.totals import totals_of
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.demand import Shape
-from autoscaler.model.errors import BadInput
 from autoscaler.model.software import Software
+from autoscaler.planner.snapshot import Snapshot
 
 # A raylet takes up to a minute to give up on its old head, and then has to start again.
 REJOIN_GRACE = 150.0
 REPORT_LAG = 1.25  # the head learns of a node's free room about a second late
+# A cordon has no deadline. Told none, Train would restart its job after two minutes, and an older Serve stop at once.
+FAR_DEADLINE = 10 * 365 * 86400.0
 
 
 class RayEngine(Engine):
+    can_uncordon = False
+
     def __init__(self, settings: Settings, context: EngineContext) -> None:
         self._settings, self._context = settings, context
         self._provider = context.config.provider.name if context.config.provider else None
         self._address = find_head(settings, context.config)
         self._link = Link(self._address, lambda: find_token(settings, context.config))
         try:
-            self._version = self._supported_version()
+            self._version: str = self._link.call("version")
+            self._require_supported(self._version, "this machine")
         except BaseException:
             self._link.close()
             raise
+        if not versions.has_tokens(self._version):
+            self._link.token_hint = f"it wants an auth token, which Ray {self._version} on this machine cannot send"
         self._head_host = self._host_for_workers()
         self._software = ray_software()
         self._types = context.config.types
+        self._snapshot: Snapshot | None = None  # of the last plan
+        self._totals: dict[str, int] = {}  # as the head has them
+        self._requests = RequestFilter()
+        self._deadlines: dict[str, float] = {}  # of the nodes that are closed to new work
+        self._let_go: dict[str, set[str]] = {}  # by node: the raylets that agreed to end
         self._session: str | None = None
         self._waiting: set[Shape] = set()
         self._nodes: Mapping[str, list[Plain]] = {}
@@ -48,12 +63,14 @@ class RayEngine(Engine):
             time.sleep(REPORT_LAG)
             observation = self._look()
         self._waiting = _waiting_shapes(observation)
-        return observation
+        return self._requests.filtered(observation, self._snapshot, self._totals, self._context.clock.now())
 
     def _look(self) -> Observation:
         state = self._link.call("state")
+        self._require_supported(state["version"] or self._version, "the head")
         nodes, now = live_nodes(state), self._context.clock.now()
         if state["session"] != self._session:
+            self._deadlines = {}  # raylets that join a new head are open, until the loop closes them again
             launched = [name for name, raylets in self._nodes.items() if raylets[0]["instance_id"]]
             self._awaited = dict.fromkeys((*self._awaited, *launched), now + REJOIN_GRACE)
         self._awaited = {name: end for name, end in list(self._awaited.items()) if name not in nodes and now < end}
@@ -63,7 +80,11 @@ class RayEngine(Engine):
         if self._address.is_this_machine:
             heads = (node["ip"] for node in state["nodes"] if HEAD in node["total"])
             self._head_host = next((f"[{ip}]" if ":" in ip else ip for ip in heads), self._head_host)
-        return replace(observation_of(state, self._types), warnings=self._warnings(state), unheard=bool(self._awaited))
+        seen = observation_of(state, self._types)
+        # A requeued job keeps its id, and its last raylet is still listed while it boots.
+        departed = frozenset(name for name in departed_nodes(state) if not self._context.is_booting(name))
+        warnings = (*self._warnings(state), *seen.warnings)
+        return replace(seen, warnings=warnings, unheard=bool(self._awaited), departed=departed)
 
     def drain(self, node_id: str) -> Drain:
         # The last look may be older than the node's raylet, and Ray accepts any drain of one that it does not know.
@@ -71,20 +92,31 @@ class RayEngine(Engine):
         if node_id in self._awaited or self._session not in (None, state["session"]):
             return Drain.PENDING
         for raylet in live_nodes(state).get(node_id, ()):
-            if HEAD in raylet["total"] or not self._link.call("drain", ray_id=raylet["ray_id"], once_idle=False):
+            if raylet["ray_id"] in self._let_go.get(node_id, ()):
+                continue
+            # Ray accepts any drain of a node that is closed already, however busy. It departs once it is idle.
+            is_closed = raylet["status"] == "DRAINING" or node_id in self._deadlines
+            if is_closed or HEAD in raylet["total"] or not self._link.call("drain", ray_id=raylet["ray_id"]):
                 return Drain.REFUSED
+            self._let_go.setdefault(node_id, set()).add(raylet["ray_id"])
         return Drain.DONE
 
     def cordon(self, node_id: str) -> None:
         """Ray has no way back from this: the raylet ends as soon as it is idle."""
+        self.evacuate(node_id, self._context.clock.now() + FAR_DEADLINE)
+
+    def evacuate(self, node_id: str, deadline: float) -> None:
+        """Train and Serve stop what still runs there at the deadline. Ray keeps the last that it is told."""
+        deadline = self._deadlines[node_id] = min(deadline, self._deadlines.get(node_id, deadline))
+        in_epoch = time.time() + max(0.0, deadline - self._context.clock.now())
         for raylet in self._nodes.get(node_id, ()):
             if HEAD not in raylet["total"]:
-                self._link.call("drain", ray_id=raylet["ray_id"], once_idle=True)
+                self._link.call("drain", ray_id=raylet["ray_id"], deadline=in_epoch)
 
     def join_script(self, kind: InstanceType) -> str:
         written = self._settings.worker_address
         head = Address(self._head_host, self._address.port) if written == "auto" else parse_address(written)
-        return join_script(kind, head, self._settings, shares_machine=self._provider in ("local", "sge", "slurm"))
+        return join_script(kind, head, self._settings, self._provider, self._software.version)
 
     def describe(self) -> Mapping[str, str]:
         return {"head": str(self._address)}
@@ -98,23 +130,26 @@ class RayEngine(Engine):
 
     def forget(self, node_id: str) -> None:
         self._awaited.pop(node_id, None)
+        self._deadlines.pop(node_id, None)
+        self._let_go.pop(node_id, None)
 
     def report(self, report: Report) -> None:
         self._types = tuple(offer.type for offer in report.snapshot.types)
+        self._snapshot = report.snapshot
         if not self._context.dry_run:
             self._link.call("report", **status_of(report, self._context.clock.now()))
+            self._totals = totals_of(report.snapshot, self._nodes)
+            self._link.call("publish", totals=self._totals)
 
     def close(self) -> None:
+        if self._totals:
+            # With nothing to keep them true, they would fail jobs that nodes added by hand could run.
+            self._link.last_call("publish", totals={})
         self._link.close()
 
-    def _supported_version(self) -> str:
-        version: str = self._link.call("version")
-        if ".".join(version.split(".")[:2]) not in SUPPORTED and not self._settings.allow_untested_version:
-            raise BadInput(
-                f"Ray {version} is not supported: the calls that an autoscaler needs are internal to Ray, and were "
-                f"tested with Ray {' and '.join(SUPPORTED)}. Install that, or set engine.allow_untested_version"
-            )
-        return version
+    def _require_supported(self, version: str, whose: str) -> None:
+        if not self._settings.allow_untested_version:
+            versions.require_supported(version, whose)
 
     def _host_for_workers(self) -> str:
         """Until the head has said what it calls itself."""
@@ -124,13 +159,18 @@ class RayEngine(Engine):
         return self._address.host
 
     def _warnings(self, state: Plain) -> tuple[str, ...]:
-        warnings = []
+        version = state["version"] or self._version
+        warnings = list(versions.shortcomings(version, state, self._link.has_token))
+        if not self._settings.allow_untested_version:
+            warnings += versions.untested(version)
         if self._awaited:
             warnings.append("the Ray head has restarted; no node is let go while the old ones are joining it again")
         if state["has_monitor"]:
             warnings.append("the Ray head runs its own autoscaler, which may undo this one; start it with --no-monitor")
-        if state["version"] not in (None, self._version):
-            warnings.append(f"the head runs Ray {state['version']}, and this machine has {self._version}")
+        if version != self._version and self._provider != "aws":  # there nodes are given the head's
+            warnings.append(
+                f"the head runs Ray {version}, and this machine has {self._version}; workers need the head's"
+            )
         is_loopback = self._head_host.startswith("127.") and self._settings.worker_address == "auto"
         if is_loopback and self._provider == "aws":
             warnings.append(f"workers cannot reach the head at {self._head_host}; set engine.worker_address")

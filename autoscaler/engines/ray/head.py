@@ -9,11 +9,10 @@ from autoscaler.config.schema import HeadEntry
 from autoscaler.control.ports.engine import HeadService
 from autoscaler.engines.ray.joining import WATCH_RAYLET
 from autoscaler.engines.ray.settings import Settings, find_head
+from autoscaler.engines.ray.versions import TESTED, is_supported
 from autoscaler.model.amounts import CPU, GPU, plain_amount
 from autoscaler.model.errors import BadInput
 from autoscaler.model.software import Software, installed_version
-
-SUPPORTED = ("2.61",)
 
 _OWN_TOKEN = """\
 if [ ! -s ~/.ray/auth_token ]; then
@@ -42,8 +41,8 @@ def ray_software() -> Software:
     return Software(
         "ray[default]",
         "ray",
-        version if version.rpartition(".")[0] in SUPPORTED else "",
-        f"=={SUPPORTED[-1]}.*",
+        version if is_supported(version) else "",
+        TESTED,
         command="ray",
         is_strict=True,
         leniency={"RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor"},

@@ -15,8 +15,7 @@ from typing import Any
 from autoscaler.engines.ray.settings import Address
 from autoscaler.model.errors import AutoscalerError
 
-_PATIENCE = 60.0
-_TOKEN_HINT = "its auth token is needed in RAY_AUTH_TOKEN, ~/.ray/auth_token or engine.token_file"
+_PATIENCE, _LAST_WAIT = 60.0, 2.0
 
 
 class Link:
@@ -26,14 +25,16 @@ class Link:
         self._address, self._read_token = address, read_token
         self._lock = threading.Lock()
         self._process: _Process | None = None
-        self._closed = False
+        self._closed = self.has_token = False
+        self.token_hint = "its auth token is needed in RAY_AUTH_TOKEN, ~/.ray/auth_token or engine.token_file"
 
     def call(self, name: str, **arguments: Any) -> Any:
         with self._lock:
             if self._closed:
                 raise AutoscalerError("the link to Ray is closed")
             if self._process is None or self._process.ended_by:
-                self._process = _Process(self._address, self._read_token())
+                token = self._read_token()
+                self._process, self.has_token = _Process(self._address, token), bool(token)
             process = self._process
             answer = process.ask(name, arguments)
         try:
@@ -45,6 +46,12 @@ class Link:
         process.stop(problem)
         raise AutoscalerError(self._explained(problem) if name != "version" else f"Ray cannot be loaded: {problem}")
 
+    def last_call(self, name: str, **arguments: Any) -> None:
+        """Worth a short wait, and no new connection."""
+        with self._lock, suppress(TimeoutError):
+            if self._process:
+                self._process.ask(name, arguments).result(_LAST_WAIT)
+
     def close(self) -> None:
         with self._lock:
             self._closed = True
@@ -53,7 +60,7 @@ class Link:
 
     def _explained(self, problem: str) -> str:
         if "auth" in problem.lower():
-            return f"the Ray head at {self._address} refused the call: {_TOKEN_HINT}"
+            return f"the Ray head at {self._address} refused the call: {self.token_hint}"
         return f"the Ray head at {self._address} cannot be reached: {problem.splitlines()[0][:200]}"
 
 

@@ -19,7 +19,7 @@ TASKS = "tasks and actors"
 GROUPS = "placement groups"
 HEAD = "node:__internal_head__"
 OBJECT_STORE = "object_store_memory"
-_NODE_GROUP = "ray.io/node-group"
+_NODE_GROUP, _NODE_ID = "ray.io/node-group", "ray.io/node-id"
 # Every node has one of each such resource without saying so. Serve's max_replicas_per_node asks for a share of it.
 _IMPLICIT = "node:__internal_implicit_resource_"
 _IN_A_GROUP = re.compile(r"_group_(?:[0-9]+_)?([0-9a-f]{36})$")
@@ -28,6 +28,10 @@ _DETAILS = re.compile(r"([0-9a-f]+):([A-Z_]+)")
 
 def member_id(node: Plain) -> str:
     return str(node["instance_id"] or ("ray-head" if HEAD in node["total"] else f"ray-{node['ray_id'][:12]}"))
+
+
+def is_of_a_group(resource: str) -> bool:
+    return bool(_IN_A_GROUP.search(resource))
 
 
 def live_nodes(state: Plain) -> dict[str, list[Plain]]:
@@ -39,10 +43,16 @@ def live_nodes(state: Plain) -> dict[str, list[Plain]]:
     return nodes
 
 
+def departed_nodes(state: Plain) -> frozenset[str]:
+    """Those whose raylets ended at a drain. One that died in any other way may join again."""
+    drained = {node["instance_id"] for node in state["nodes"] if node["was_drained"]}
+    return frozenset(drained - live_nodes(state).keys() - {""})
+
+
 def observation_of(state: Plain, types: Sequence[InstanceType]) -> Observation:
     nodes = live_nodes(state)
     # A task inside a placement group waits for the group's room, and a new node would give it none.
-    pending = [each for each in state["pending"] if not any(map(_IN_A_GROUP.search, each["resources"]))]
+    pending = [each for each in state["pending"] if not any(map(is_of_a_group, each["resources"]))]
     sizes = [(kind.resources, kind.node_labels) for kind in types if kind.max_workers != 0]
     pending = [_first_feasible(each, sizes, nodes) if len(each["selectors"]) > 1 else each for each in pending]
     capped = [gang for each in pending if (gang := _one_a_node(each, nodes))]
@@ -61,6 +71,10 @@ def observation_of(state: Plain, types: Sequence[InstanceType]) -> Observation:
         ),
         gangs=(*capped, *(gang for gang in groups if not _is_single(gang))),
         requests=(Request(REQUEST_NAME, requested),) if requested else (),
+        warnings=tuple(
+            f"a placement group wants nodes that share one {label}, which is not considered when they are bought"
+            for label in sorted({group["same_label"] for group in state["groups"]} - {""})
+        ),
     )
 
 
@@ -71,7 +85,7 @@ def _member(name: str, raylets: Sequence[Plain], pinned_to: Collection[str]) -> 
                 key: amount
                 for key, amount in amounts.items()
                 if (key in pinned_to and not key.startswith(_IMPLICIT))
-                or not (key.startswith("node:") or _IN_A_GROUP.search(key))
+                or not (key.startswith("node:") or is_of_a_group(key))
             }
         )
 
@@ -82,6 +96,7 @@ def _member(name: str, raylets: Sequence[Plain], pinned_to: Collection[str]) -> 
         if node["status"] != "DRAINING"
     ]
     labels = {key: value for node in raylets for key, value in node["labels"].items()}
+    labels.setdefault(_NODE_ID, raylets[-1]["ray_id"])  # older versions spell it otherwise
     if _NODE_GROUP in labels:
         labels.setdefault(TYPE_LABEL, labels[_NODE_GROUP])
     is_busy = any(node["status"] != "IDLE" for node in raylets)

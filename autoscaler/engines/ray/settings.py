@@ -57,7 +57,7 @@ class Settings(Section):
     head_port: Annotated[Count, Field(ge=1, le=65535)] = _DEFAULT_PORT
     """The port of the head that `up` starts."""
     allow_untested_version: bool = False
-    """Run with a version of Ray that this release was not tested with."""
+    """Run with a version of Ray that is older than those tested, and say nothing of a newer one."""
 
 
 def find_head(settings: Settings, config: Config) -> Address:

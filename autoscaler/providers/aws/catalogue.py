@@ -8,7 +8,7 @@ from typing import Any
 from autoscaler.config.cluster import Config
 from autoscaler.config.prices import PriceRow, read_price_file
 from autoscaler.control.ports.provider import Resolved
-from autoscaler.model.amounts import CPU, GPU, Resources, format_amount
+from autoscaler.model.amounts import CPU, GPU, MEMORY, UNIT, Resources, format_amount
 from autoscaler.model.catalogue import InstanceType, Market, Offering, PriceSource, estimate_price
 from autoscaler.model.errors import KeyPath
 from autoscaler.providers.aws.cache import Cache
@@ -123,6 +123,9 @@ class Completer:
         kind, hardware = entry.kind, entry.hardware
         amounts = {**_looked_up(entry), **kind.declared}
         if self._is_for_ray and hardware:
+            if MEMORY in amounts and MEMORY not in kind.declared:
+                # As in Ray's own autoscaler, 30% is the object store's. In whole MiB.
+                amounts[MEMORY] = (amounts[MEMORY] // UNIT * 7 // 10 >> 20 << 20) * UNIT
             kind, amounts = with_accelerator_type(kind, amounts, hardware)
         price, source = self._price(entry)
         offerings = tuple(

@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
+import time
 import uuid
 from contextlib import ExitStack, closing
 
@@ -11,6 +12,7 @@ import psutil
 import pytest
 
 from autoscaler.control.ports.engine import Drain, EngineContext, Report
+from autoscaler.engines.ray.gcs import message_classes
 from autoscaler.model.amounts import CPU, GPU, UNIT, Resources
 from autoscaler.model.demand import Kind, Shape, Strategy
 from autoscaler.model.errors import AutoscalerError
@@ -21,11 +23,12 @@ from autoscaler.providers.node_script import node_script
 from autoscaler.service.plugins import create_engine, read_config
 from tests.engines.contract import EngineContract, member
 from tests.support.processes import wait_for
-from tests.support.ray_cluster import LIGHT_WORKERS, NEEDS_RAY, RAY, end_session, ray_head
+from tests.support.ray_cluster import LIGHT_WORKERS, NEEDS_RAY, RAY, end_session, needs, ray_has, ray_head
 
 pytestmark = NEEDS_RAY
 
-TYPES = {"two": {"resources": {"CPU": 2, "it's": 3}, "labels": {"team": "ml"}}}
+TYPES = {"two": {"resources": {"CPU": 2, "it's": 3}, "labels": {"team": "ml", "ray.io/accelerator-type": "T4"}}}
+TOKENS = ("_private/authentication/__init__.py",)
 HOLD = """
 import os, time
 @ray.remote(num_cpus=1)
@@ -112,6 +115,60 @@ class TestContract(EngineContract):
     pass
 
 
+def test_the_messages_are_rays_own():
+    from ray.core.generated import autoscaler_pb2, common_pb2
+
+    def kind(field):
+        return field.TYPE_INT32 if field.type == field.TYPE_ENUM else field.type
+
+    compared = 0
+    for name, ours in message_classes().items():
+        theirs = getattr(autoscaler_pb2, name, None) or getattr(common_pb2, name, None)
+        for field in theirs.DESCRIPTOR.fields if theirs else ():
+            by_name, by_number = ours.DESCRIPTOR.fields_by_name, ours.DESCRIPTOR.fields_by_number
+            if own := by_name.get(field.name) or by_number.get(field.number):
+                assert (own.name, own.number, own.type) == (field.name, field.number, kind(field))
+                compared += 1
+    assert compared > 35
+
+
+@pytest.mark.oldest
+def test_a_group_is_served_and_a_closed_node_has_its_deadline_and_departs(rig):
+    rig.run("""
+        from ray.autoscaler.sdk import request_resources
+        request_resources(num_cpus=3)
+        group = ray.util.placement_group([{"CPU": 1}] * 2, "STRICT_PACK")
+    """)
+    seen = rig.seen(lambda now: now.gangs)
+    assert [(gang.strategy, gang.bundles) for gang in seen.gangs] == [(Strategy.STRICT_PACK, ((shape(CPU=1), 2),))]
+    lacks_selectors = not ray_has("core/generated/autoscaler_pb2.py", "x06labels")
+    assert any("does not report the labels" in each for each in seen.warnings) == lacks_selectors
+    assert any("ignores the auth token" in each for each in seen.warnings) != ray_has(*TOKENS)
+
+    node_id = rig.join()
+    ray_id = rig.run("group.wait(60); answer = ray.util.placement_group_table(group)['bundles_to_node_id'][0]")
+    assert member(rig, node_id).labels.items() >= {"team": "ml", "ray.io/node-id": ray_id}.items()
+    assert rig.seen(lambda now: not now.gangs).requests[0].bundles == ((shape(CPU=1), 3),)
+    assert rig.engine.drain(node_id) is Drain.REFUSED
+
+    def deadline():
+        return rig.run("answer = ray._private.state.state.get_draining_nodes()").get(ray_id, 0) / 1000
+
+    rig.engine.cordon(node_id)
+    wait_for(lambda: deadline() > time.time() + 365 * 86400)
+    assert rig.engine.drain(node_id) is Drain.REFUSED
+    wait_for(lambda: not member(rig, node_id).free)
+    assert rig.engine_for(rig.config).drain(node_id) is Drain.REFUSED  # as after a restart of the loop
+    rig.engine.evacuate(node_id, ends_at := time.time() + 3600)
+    rig.engine.cordon(node_id)
+    wait_for(lambda: deadline() == pytest.approx(ends_at, abs=1), 30, deadline)
+
+    assert node_id not in rig.engine.observe().departed
+    rig.run("request_resources(); ray.util.remove_placement_group(group)")
+    rig.seen(lambda now: node_id in now.departed)
+
+
+@needs("tokens", *TOKENS)
 def test_a_wrong_token_is_named_as_the_cause(rig, tmp_path):
     (tmp_path / "token").write_text("00" * 32)
     for settings in ({"token_file": str(tmp_path / "token")}, {"auth_mode": "disabled"}):
@@ -119,6 +176,7 @@ def test_a_wrong_token_is_named_as_the_cause(rig, tmp_path):
             rig.engine_for(rig.config_with(**settings)).observe()
 
 
+@needs("fallbacks for label selectors", "remote_function.py", "fallback_strategy")
 def test_every_kind_of_demand_is_read_and_reports_reach_ray_status(rig):
     rig.run("""
         from ray.autoscaler.sdk import request_resources
@@ -188,7 +246,7 @@ def test_a_node_stays_for_an_object_a_group_and_an_actor_and_a_cordon_ends_it_on
         class Replica:
             def ping(self): return "pong"
         capped = ray.remote(Replica).options(
-            num_cpus=0, resources={"node:__internal_implicit_resource_app": 1}, label_selector={"team": "ml"})
+            num_cpus=0, resources={"node:__internal_implicit_resource_app": 1, "it's": 1})
         first = capped.remote()
         ray.get(first.ping.remote())
         ray.util.remove_placement_group(group)
@@ -243,6 +301,7 @@ def test_a_cluster_files_commands_start_a_node_in_its_container_and_it_ends_with
 
     rig.raylet(node_id).kill()
     assert rig.nodes[node_id].wait(90) == 1
+    assert node_id not in rig.engine.observe().departed
 
 
 def test_a_node_joins_a_restarted_head_and_nothing_is_let_go_meanwhile(rig, tmp_path):

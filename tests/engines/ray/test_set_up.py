@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
 import subprocess
 from contextlib import closing
+from dataclasses import replace
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from autoscaler.control.ports.engine import EngineContext, Member, Observation
@@ -79,13 +82,73 @@ def test_the_token_is_found_where_ray_looks(tmp_path, monkeypatch):
     assert find_token(Settings(), config()) is None
 
 
-def test_an_untested_version_is_refused_unless_it_is_allowed(installed_ray, tmp_path):
+def test_a_version_too_old_is_refused_unless_it_is_allowed(installed_ray, tmp_path):
     installed_ray("2.9.3")
-    with pytest.raises(BadInput, match=r"Ray 2\.9\.3 is not supported.*2\.61"):
+    with pytest.raises(BadInput, match=r"Ray 2\.9\.3 is not supported, and this machine has it.*>=2\.44"):
         create_engine(EngineContext(config(address="127.0.0.2:1"), tmp_path))
     allowed = config(address="127.0.0.2:1", allow_untested_version=True)
     with closing(create_engine(EngineContext(allowed, tmp_path))) as engine, pytest.raises(AutoscalerError):
         engine.observe()
+
+
+def answering(engine, monkeypatch, **state):
+    empty = {"python": "3.11.7", "has_monitor": False, "reports_selectors": True, "session": "a"}
+    empty |= {"nodes": [], "pending": [], "groups": [], "requested": []}
+    monkeypatch.setattr(engine._link, "call", lambda name: {**empty, **state})
+    return engine.observe()
+
+
+def test_it_is_the_heads_version_that_counts(installed_ray, tmp_path, monkeypatch):
+    installed_ray("2.61.1")
+    chosen = config(address="localhost:1")
+    with closing(create_engine(EngineContext(chosen, tmp_path))) as engine:
+        assert answering(engine, monkeypatch, version="2.61.1").warnings == ()
+        assert "--temp-dir" in join_script(chosen.types[0], Address("a", 1), Settings(), "local", "2.55.0")
+        assert "newer than 2.61" in answering(engine, monkeypatch, version="3.0.0.dev0").warnings[0]
+        group = {"details": "", "bundles": [], "reports_selectors": False, "same_label": "rack"}
+        selectors, version, rack = answering(engine, monkeypatch, version="2.49.2", groups=[group]).warnings
+        assert "Ray 2.49.2 does not report a placement group's label selectors" in selectors
+        assert "workers need the head's" in version and "share one rack" in rack
+        assert engine.head_software().pinned == "ray[default]==2.49.2"
+        with pytest.raises(BadInput, match=r"Ray 2\.43\.0 is not supported, and the head has it"):
+            answering(engine, monkeypatch, version="2.43.0")
+
+
+def started(tmp_path, provider, kind, **variables):
+    """The resources that `ray start` is told, and its object store."""
+    (tmp_path / "ray").write_text('#!/bin/bash\necho "$RAY_OVERRIDE_RESOURCES"; echo "$*"')
+    (tmp_path / "ray").chmod(0o755)
+    script = join_script(kind, Address("127.0.0.1", free_port()), Settings(rejoin_timeout=0), provider, "2.61.0")
+    # Without its supervision, which takes a second.
+    script = node_script(kind, script.partition("head_is_up() {")[0] + "run_worker", owns_machine=provider == "aws")
+    variables |= {"PATH": f"{tmp_path}:{os.environ['PATH']}", "AUTOSCALER_NODE_ID": "i-1"}
+    resources, arguments = subprocess.check_output(["bash", "-c", script], env=variables, text=True).splitlines()
+    return json.loads(resources), [int(size) for size in re.findall(r"--object-store-memory=(\d+)", arguments)]
+
+
+@pytest.mark.parametrize(
+    ("provider", "memory", "variables", "store"),
+    [
+        ("sge", 10**9, {}, 3 * 10**8),
+        ("slurm", 10**9, {"SLURM_MEM_PER_NODE": "0"}, 3 * 10**8),
+        ("slurm", 10**9, {"SLURM_MEM_PER_NODE": "1000"}, 300 * 2**20),
+        ("slurm", 10**9, {"SLURM_MEM_PER_CPU": "250", "SLURM_CPUS_ON_NODE": "2"}, 150 * 2**20),
+        ("slurm", 10**9, {"RAY_DEFAULT_OBJECT_STORE_MEMORY_PROPORTION": "0.5"}, 5 * 10**8),
+        ("slurm", 10**13, {"RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": "123456789"}, 123456789),
+        ("slurm", 10**8, {}, 8 * 10**7),
+        ("local", 10**9, {}, 2 * 10**8),
+    ],
+)
+def test_a_jobs_object_store_follows_its_memory(tmp_path, provider, memory, variables, store):
+    (kind,) = config({"a": {"resources": {"CPU": 1, "memory": memory}}}).types
+    assert started(tmp_path, provider, kind, **variables) == ({"CPU": 1, "GPU": 0, "memory": memory}, [store])
+
+
+def test_only_looked_up_memory_leaves_room_for_the_object_store(tmp_path):
+    (declared,) = config({"a": {"resources": {"memory": 10**8}}}).types
+    assert started(tmp_path, "aws", declared) == ({"CPU": 0, "GPU": 0, "memory": 10**8}, [])
+    resources, store = started(tmp_path, "aws", replace(declared, declared={}))
+    assert (resources["memory"], store) == (psutil.virtual_memory().total * 7 // 10, [])
 
 
 def test_the_token_is_a_secret_and_workers_may_have_their_own_address(installed_ray, tmp_path, monkeypatch):
@@ -109,7 +172,7 @@ def test_a_types_text_reaches_ray_as_it_is_and_a_node_gives_up_on_a_head_that_st
     )
     (tmp_path / "ray").chmod(0o755)
     settings = Settings(rejoin_timeout=0, worker_options=["--node-name=a b; touch x"])
-    script = join_script(kind, Address("127.0.0.1", free_port()), settings, shares_machine=True)
+    script = join_script(kind, Address("127.0.0.1", free_port()), settings, "local", "2.61.0")
     done = subprocess.run(
         ["bash", "-c", node_script(kind, script, owns_machine=False)],
         env={"PATH": f"{tmp_path}:{os.environ['PATH']}", "AUTOSCALER_NODE_ID": "i-1"},

@@ -235,3 +235,10 @@ def test_a_type_that_a_pattern_passes_over_stays_while_it_has_nodes(account):
     account.provider.terminate(ids)
     account.provider.list()
     assert not passed_over & account.resolve().keys()
+
+
+def test_under_ray_looked_up_memory_leaves_room_for_the_object_store(account):
+    types = {"m5.large": {}, "m5.xlarge": {"resources": {"memory": "15GiB"}}}
+    plain, ray = account.start(types), account.start(types, engine={"type": "ray", "address": "127.0.0.1:6379"})
+    shares = [ray[name].resources["memory"] / plain[name].resources["memory"] for name in types]
+    assert shares == [pytest.approx(0.7, abs=0.001), 1]
