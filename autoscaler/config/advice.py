@@ -24,6 +24,7 @@ class Release:
     packages: str
     images: str  # those whose tags are its versions
     supported: str  # a version specifier
+    tested: str = ""  # a narrower one, if the versions beyond it run all the same
 
 
 def unsupported_pins(config: Config, release: Release) -> list[str]:
@@ -35,14 +36,13 @@ def unsupported_pins(config: Config, release: Release) -> list[str]:
             pins += [
                 (at, each[0], f"=={each[1]}") for each in re.finditer(rf"\b(?:{release.images}):({_NUMBER})", text)
             ]
-    return _located(
-        config,
-        (
-            (at, f"{pin} is not supported; the engine needs a version {release.supported}")
-            for at, pin, specifier in pins
-            if not _overlap(specifier, release.supported)
-        ),
-    )
+    found = []
+    for at, pin, specifier in pins:
+        if not _overlap(specifier, release.supported):
+            found.append((at, f"{pin} is not supported; the engine needs a version {release.supported}"))
+        elif release.tested and not _overlap(specifier, release.tested):
+            found.append((at, f"{pin} is not among the versions that were tested, which are {release.tested}"))
+    return _located(config, found)
 
 
 def moving_images(config: Config) -> list[str]:

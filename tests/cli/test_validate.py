@@ -110,6 +110,7 @@ def test_what_is_likely_to_go_wrong_is_warned_of(validate, written, warning):
     "written",
     [
         commands(RAY, "pip install ray==2.61.0 'ray>=2' ray==2.61.* xarray==1.0 xgboost-ray==0.1 ray==$V dask==1"),
+        commands(RAY, "pip install ray==2.44.0", "docker pull rayproject/ray:2.52.1-py311"),
         commands(RAY, "conda install ray-default=2.61", "echo ray=1", "pip install 'ray>2.61.0'"),
         commands({**RAY, "allow_untested_version": True}, "pip install ray==2.9.0"),
         commands(DASK, "pip install dask-ml==1.0 dask==2027.1.0", "export AWS_SECRET_ACCESS_KEY=$(cat ~/key)"),

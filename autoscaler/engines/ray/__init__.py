@@ -9,12 +9,12 @@ from autoscaler.control.ports.engine import Engine, EngineContext
 from autoscaler.engines.ray.engine import RayEngine
 from autoscaler.engines.ray.head import head_service, lacks_head
 from autoscaler.engines.ray.settings import Settings, find_head, find_token
-from autoscaler.engines.ray.versions import SUPPORTED
+from autoscaler.engines.ray.versions import SUPPORTED, TESTED
 from autoscaler.model.amounts import UNIT
 
 __all__ = ["Settings", "check", "check_start", "create", "head_endpoint", "head_service", "lacks_head"]
 
-_RELEASE = Release("ray|ray-(?:core|default|all)", r"(?:rayproject|anyscale)/ray[\w-]*", SUPPORTED)
+_RELEASE = Release("ray|ray-(?:core|default|all)", r"(?:rayproject|anyscale)/ray[\w-]*", SUPPORTED, TESTED)
 
 
 def check(config: Config) -> Config:
