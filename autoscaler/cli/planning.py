@@ -23,7 +23,7 @@ def plan(
 
     loaded = read_config(config)
     resolved = resolve_types(loaded, online)
-    decision = decide_once(loaded, resolved.types, demand)
+    decision = decide_once(loaded, resolved.types, demand, unknown_sizes=() if online else tuple(resolved.unusable))
     for warning in (*loaded.warnings, *resolved.warnings):
         complain("warning", warning)
     print(json.dumps(decision.plain()) if as_json else decision.text())

@@ -29,6 +29,7 @@ class OfflinePlan:
     situation: Situation
     plan: Plan
     seconds: float
+    unknown_sizes: Sequence[str] = ()  # of types and patterns
 
     def plain(self) -> dict[str, Any]:
         plan = self.plan
@@ -54,7 +55,8 @@ class OfflinePlan:
             ],
             "kept": dict(plan.kept),
             "hourly_cost": round(plan.hourly_cost, 6),
-            "lower_bound": round(plan.lower_bound, 6),
+            "lower_bound": 0.0 if self.unknown_sizes else round(plan.lower_bound, 6),
+            "unknown_sizes": list(self.unknown_sizes),
             "planning_s": round(self.seconds, 6),
         }
 
@@ -63,12 +65,22 @@ class OfflinePlan:
         by_type: dict[str, list[Launch]] = {}
         for launch in plan.launch:
             by_type.setdefault(launch.type_name, []).append(launch)
-        lines = [line for name, launches in by_type.items() for line in _launch_lines(self.types[name], launches)]
+        unpriced = {
+            name
+            for name in by_type
+            if name in self.unknown_sizes and self.types[name].price_source is PriceSource.ESTIMATE
+        }
+        lines = [_unknown_sizes_line(self.unknown_sizes)] if self.unknown_sizes else []
+        for name, launches in by_type.items():
+            lines += _launch_lines(self.types[name], launches, name in unpriced)
         lines += _node_lines("terminate", ((ending.node_id, ending.reason) for ending in plan.terminate))
         lines += _node_lines("keep", plan.kept.items())
         lines += [f"cannot place {describe_unplaced(entry)}" for entry in plan.unplaced]
-        if plan.launch:
-            lines.append(f"the launches cost {format_price(plan.hourly_cost)}{_proof(plan)}")
+        if unpriced:
+            lines.append("cannot tell what the launches cost")
+        elif plan.launch:
+            proof = "" if self.unknown_sizes else _proof(plan)
+            lines.append(f"the launches cost {format_price(plan.hourly_cost)}{proof}")
         elif not plan.terminate and not plan.unplaced:
             lines.append("nothing to do")
         return "\n".join(lines)
@@ -89,12 +101,16 @@ class OfflinePlan:
         return {kind: self._indexes[kind, shape if kind is Kind.HEADROOM else name], "count": count, **which}
 
 
-def _launch_lines(kind: InstanceType, launches: Sequence[Launch]) -> list[str]:
+def _unknown_sizes_line(names: Sequence[str]) -> str:
+    which = f"sizes of {names[0]} and {len(names) - 1:,} more are" if names[1:] else f"size of {names[0]} is"
+    return f"cannot tell what a loop would do: the {which} not known offline; use --online. By what is known:"
+
+
+def _launch_lines(kind: InstanceType, launches: Sequence[Launch], is_unpriced: bool) -> list[str]:
     count, price = sum(launch.count for launch in launches), kind.offerings[0].price
     is_estimate = kind.price_source is PriceSource.ESTIMATE and price == kind.price
-    head = (
-        f"launch {count:,} x {kind.name} at {'an estimated ' * is_estimate}{format_price(price)}{' each' * (count > 1)}"
-    )
+    cost = f"{'an estimated ' * is_estimate}{format_price(price)}{' each' * (count > 1)}"
+    head = f"launch {count:,} x {kind.name} at {'an unknown price' if is_unpriced else cost}"
     if len(launches) == 1:
         runner_up = launches[0].runner_up
         return [f"{head} for {launches[0].reason}", *([f"  next best: {runner_up}"] if runner_up else [])]
@@ -123,7 +139,9 @@ def _proof(plan: Plan) -> str:
     return f", at most {excess:g}% above the cheapest possible"
 
 
-def decide_once(config: Config, types: Sequence[InstanceType], demand_file: Path) -> OfflinePlan:
+def decide_once(
+    config: Config, types: Sequence[InstanceType], demand_file: Path, unknown_sizes: Sequence[str] = ()
+) -> OfflinePlan:
     settings = config.settings
     headroom = counted((entry.shape, entry.count) for entry in settings.headroom)
     by_name = {kind.name: kind for kind in types}
@@ -132,7 +150,7 @@ def decide_once(config: Config, types: Sequence[InstanceType], demand_file: Path
     snapshot = within_settings(settings, offers, nodes, situation.demand, situation.gangs, situation.requests)
     started = time.perf_counter()
     plan = planning.plan(snapshot)
-    return OfflinePlan(by_name, situation, plan, time.perf_counter() - started)
+    return OfflinePlan(by_name, situation, plan, time.perf_counter() - started, unknown_sizes)
 
 
 def _view(node: StatedNode) -> NodeView:

@@ -112,3 +112,22 @@ def test_a_bad_demand_file_gets_one_message_that_says_where(plan, demand, messag
 def test_the_shapes_of_all_gangs_or_requests_are_limited_together(plan, key, monkeypatch):
     monkeypatch.setattr("autoscaler.model.limits.MAX_SHAPES", 3)
     assert "over the limit of 3 shapes" in plan({key: [{"bundles": [{"CPU": 1}, {"CPU": 2}]} for _ in "ab"]}).err
+
+
+@pytest.mark.parametrize(
+    ("catalogue", "unknown", "cost"),
+    [
+        ({"m5.large": {"min_workers": 2}}, ["m5.large"], "cannot tell what the launches cost"),
+        ({"m5.large": {"min_workers": 2, "price": 0.1}}, ["m5.large"], "the launches cost $0.20/h"),
+        ({"m5.large": {"resources": {"CPU": 2}, "price": 0.1}, "c5.*": {}}, ["c5.*"], "the launches cost $0.10/h"),
+    ],
+)
+def test_with_unknown_sizes_it_says_that_it_cannot_tell(plan, catalogue, unknown, cost):
+    demand, aws = {"demand": [{"resources": {"CPU": 1}}]}, {"type": "aws", "region": "us-east-1"}
+    text = plan(demand, catalogue=catalogue, provider=aws).out
+    assert text.startswith(f"cannot tell what a loop would do: the size of {unknown[0]} is not known offline")
+    assert text.endswith(f"\n{cost}\n")
+    assert "$0.00" not in text
+    decided = plan(demand, "--json", catalogue=catalogue, provider=aws)
+    assert (decided["unknown_sizes"], decided["lower_bound"]) == (unknown, 0)
+    assert plan(demand, "--json")["unknown_sizes"] == []

@@ -180,7 +180,7 @@ def _looked_up(entry: Entry) -> Resources:
 
 
 def resolve_offline(config: Config) -> Resolved:
-    """From the price file's size columns, and from what earlier runs have looked up."""
+    """From the price file's size columns, and from what earlier runs have looked up. `unusable` has the unsized."""
     cache, rows, written = Cache(settings_of(config)), read_price_file(config), written_entries(config)
     hardware = {
         name: _from_row(name, row) for name, row in rows.items() if row.cpus and row.memory and is_type_name(name)
@@ -190,18 +190,21 @@ def resolve_offline(config: Config) -> Resolved:
     entries, completer = expanded(written, hardware, settings_of(config)), Completer(config, cache)
     advice = "give a price_file with size columns, or run `autoscaler validate --online` once"
     found = {entry.key for entry in entries}
-    warnings = [
-        config.document.located(f"the types that it stands for are not known offline; {advice}", entry.at())
+    unsized = {
+        entry.key: config.document.located(f"the types that it stands for are not known offline; {advice}", entry.at())
         for entry in written
         if entry.pattern and not looked_up.keys() & {entry.pattern.glob, "*"} and not (has_sizes and entry.key in found)
-    ]
-    warnings += [
-        config.document.located(f"its size is not known offline; declare its resources, {advice}", entry.at())
+    }
+    unsized |= {
+        entry.key: config.document.located(
+            f"its size is not known offline; declare its resources, {advice}", entry.at()
+        )
         for entry in entries
         if entry.hardware is None and CPU not in entry.kind.declared and entry.kind.max_workers != 0
-    ]
+    }
+    warnings = list(unsized.values())
     warnings += [warning for entry in entries if not entry.pattern for warning in oversize_warnings(config, entry)]
-    return Resolved(tuple(completer.completed(entry, [Place()]) for entry in entries), tuple(warnings))
+    return Resolved(tuple(completer.completed(entry, [Place()]) for entry in entries), tuple(warnings), unsized)
 
 
 def _from_row(name: str, row: PriceRow) -> Hardware:
