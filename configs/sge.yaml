@@ -2,7 +2,6 @@
 cluster_name: sge-demo
 max_workers: 48
 idle_timeout: 1m
-join_timeout: 30m  # a job that is still queued by then is cancelled
 provider: {type: sge}
 available_instance_types:
   default:

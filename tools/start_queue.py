@@ -1,21 +1,28 @@
 #!/usr/bin/env python3
-"""Runs a private single-host Grid Engine or Slurm from Debian's packages, for tests and trials. Needs root.
+"""Runs a private Grid Engine or Slurm from Debian's packages, for tests and trials. Needs root.
 
     tools/start_queue.py sge -- autoscaler run configs/sge.yaml    # for as long as the command runs
     tools/start_queue.py slurm                                     # until it is interrupted
+    tools/start_queue.py slurm --hosts 2 -- bash                   # with compute hosts of their own
 
 Without a command it prints one line once it is ready: the `export` that points the queue's commands at it. It has the
-queues `q_1hour` and `q_1day`, claims 64 CPUs, and keeps all of its files in a temporary folder. Grid Engine listens
-on every interface, so prefer a private network namespace. Exit status 77: it cannot run here.
+queues `q_1hour` and `q_1day`, claims 64 CPUs a host, and keeps all of its files in a temporary folder. Grid Engine
+listens on every interface, so prefer a private network namespace. Exit status 77: it cannot run here.
+
+With --hosts, the tool and its command move to a network namespace that stands for the login host, and that others can
+enter at $QUEUE_NETWORK. The hosts node1, node2 and so on each have a namespace and two make-believe GPUs. They reach
+the login host by eth0 and ib0, but not by its first interface, wan0. They share every folder but $QUEUE_LOCAL_FOLDER.
 """
 
 import argparse
+import ctypes
 import os
 import re
 import shlex
 import shutil
 import signal
 import socket
+import stat
 import subprocess
 import sys
 import tempfile
@@ -24,7 +31,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 CANNOT_RUN = 77
-CPUS = 64
+CPUS, GPUS = 64, 2
+# From the range reserved for benchmarks. The login host is .100 on each.
+NETWORKS = {"wan0": "198.18.1", "eth0": "198.18.2", "ib0": "198.18.3"}
+CLONE_NEWNET = 0x40000000
 QUEUES = {"q_1hour": "01:00:00", "q_1day": "24:00:00"}
 SGE_SHARE, SGE_LIB = Path("/usr/share/gridengine"), Path("/usr/lib/gridengine")
 NEEDS = {
@@ -46,13 +56,14 @@ class Site:
         return done
 
     def start(self, *command):
-        with (self.folder / f"{command[0]}.log").open("w") as log:
+        with (self.folder / f"{command[0]}-{len(self.daemons)}.log").open("w") as log:
             environment = os.environ | self.variables | {"SGE_ND": "1"}  # Grid Engine's "do not detach"
             options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "start_new_session": True}
             daemon = subprocess.Popen(command, env=environment, **options)
         self.daemons.append(daemon)
         self.stack.callback(daemon.wait)
         self.stack.callback(daemon.kill)  # nothing of its state is wanted, and an orderly end takes seconds
+        return daemon
 
     def wait_for(self, condition, what):
         deadline = time.monotonic() + 120
@@ -150,9 +161,59 @@ def start_sge(site):
     site.end_jobs_on_exit(("qdel", "-u", "root"), ("qstat",))
 
 
-def start_slurm(site):
+def become_login_host(site):
+    # The os module has unshare only from Python 3.12 on.
+    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET):
+        print(f"cannot make a network namespace: {os.strerror(ctypes.get_errno())}", file=sys.stderr)
+        sys.exit(CANNOT_RUN)
+    steps = ["link set lo up"]
+    for name, network in NETWORKS.items():
+        steps += [f"link add {name} up type bridge", f"address add {network}.100/24 dev {name}"]
+    # A bridge with no port does not count as running.
+    steps += ["link add outside up master wan0 type veth peer name world", "link set world up"]
+    site.run("ip", "-batch", site.write("login.ip", "\n".join(steps)))
+    (site.folder / "local").mkdir()
+    site.variables |= {"QUEUE_NETWORK": f"/proc/{os.getpid()}/ns/net", "QUEUE_LOCAL_FOLDER": str(site.folder / "local")}
+
+
+def start_compute_host(site, number):
+    name, inside, outside = f"node{number}", ["link set lo up"], []
+    script = """
+        hostname "$0" && mount -t tmpfs local "$QUEUE_LOCAL_FOLDER" && touch "$1.made"
+        until [ -e "$1.wired" ]; do sleep 0.05; done
+        ip -batch "$1.ip" && exec slurmd -D -N "$0"
+    """
+    host = site.start("unshare", "--net", "--uts", "--mount", "sh", "-c", script, name, site.folder / name)
+    site.wait_for((site.folder / f"{name}.made").exists, name)
+    for link in ("eth0", "ib0"):
+        outside.append(f"link add {name}-{link} up master {link} type veth peer name {link} netns {host.pid}")
+        inside += [f"address add {NETWORKS[link]}.{number}/24 dev {link}", f"link set {link} up"]
+    site.run("ip", "-batch", site.write("wires.ip", "\n".join(outside)))
+    site.write(f"{name}.ip", "\n".join(inside))
+    site.write(f"{name}.wired", "")
+
+
+def slurm_hosts(site, count):
+    """The lines of slurm.conf that say where things run."""
+    host, size = socket.gethostname().partition(".")[0], f"CPUs={CPUS} RealMemory=262144"
+    if not count:
+        return [
+            f"SlurmctldHost={host}(127.0.0.1)",
+            "CommunicationParameters=NoCtldInAddrAny,NoInAddrAny",
+            f"NodeName={host} NodeAddr=127.0.0.1 {size}",
+        ]
+    for number in range(GPUS):
+        os.mknod(site.folder / f"gpu{number}", stat.S_IFCHR | 0o600, os.stat(os.devnull).st_rdev)
+    site.write("gres.conf", f"Name=gpu File={site.folder}/gpu[0-{GPUS - 1}]\n")
+    network = NETWORKS["eth0"]
+    nodes = [f"NodeName=node{n} NodeAddr={network}.{n} {size} Gres=gpu:{GPUS}" for n in range(1, count + 1)]
+    return [f"SlurmctldHost={host}({network}.100)", "GresTypes=gpu", *nodes]
+
+
+def start_slurm(site, hosts=0):
+    if hosts:
+        become_login_host(site)
     root, (controller, node) = site.folder, free_ports()
-    host = socket.gethostname().partition(".")[0]
     key = site.write("munge.key", os.urandom(64).hex())
     key.chmod(0o600)
     files = {"socket": "munge.socket", "key-file": key.name, "pid-file": "munge.pid", "seed-file": "munge.seed"}
@@ -160,15 +221,14 @@ def start_slurm(site):
     site.wait_for((root / "munge.socket").exists, "munged")
     settings = f"""
         ClusterName=private
-        SlurmctldHost={host}(127.0.0.1)
         SlurmctldPort={controller}
         SlurmdPort={node}
         SlurmUser=root
         AuthInfo=socket={root}/munge.socket
         StateSaveLocation={root}/state
-        SlurmdSpoolDir={root}/spool
+        SlurmdSpoolDir={root}/spool-%n
         SlurmctldPidFile={root}/slurmctld.pid
-        SlurmdPidFile={root}/slurmd.pid
+        SlurmdPidFile={root}/slurmd-%n.pid
         ProctrackType=proctrack/linuxproc
         TaskPlugin=task/none
         MpiDefault=none
@@ -178,18 +238,19 @@ def start_slurm(site):
         DefMemPerCPU=1024
         SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1
         SlurmdParameters=config_overrides
-        CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
         KillWait=5
         ReturnToService=2
-        NodeName={host} NodeAddr=127.0.0.1 CPUs={CPUS} RealMemory=262144
         PartitionName=DEFAULT Nodes=ALL
     """
-    lines = [line.strip() for line in settings.splitlines()]
+    lines = [*slurm_hosts(site, hosts), *(line.strip() for line in settings.splitlines())]
     for number, (name, limit) in enumerate(QUEUES.items()):
         lines.append(f"PartitionName={name} MaxTime={limit} Default={'NO' if number else 'YES'}")
-    site.variables = {"SLURM_CONF": str(site.write("slurm.conf", "\n".join([*lines, ""])))}
+    site.variables |= {"SLURM_CONF": str(site.write("slurm.conf", "\n".join([*lines, ""])))}
     site.start("slurmctld", "-D")
-    site.start("slurmd", "-D", "-N", host)
+    for number in range(1, hosts + 1):
+        start_compute_host(site, number)
+    if not hosts:
+        site.start("slurmd", "-D", "-N", socket.gethostname().partition(".")[0])
     site.wait_for(lambda: site.run("sinfo", "-h", "-o", "%T", check=False).stdout.split() == ["idle"], "slurmd")
     site.end_jobs_on_exit(("scancel", "--user=root"), ("squeue", "--noheader"))
 
@@ -198,9 +259,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("queue", choices=NEEDS)
     parser.add_argument("command", nargs="*")
-    options = parser.parse_args()
+    parser.add_argument("--hosts", type=int, default=0, choices=range(10), metavar="N", help="Slurm only, up to 9")
+    options = parser.parse_intermixed_args()
+    if options.hosts and options.queue != "slurm":
+        parser.error("--hosts is for slurm")
     os.environ["PATH"] += os.pathsep + "/usr/sbin"
     programs, packages = NEEDS[options.queue]
+    if options.hosts:
+        programs, packages = (*programs, "ip", "unshare"), f"{packages} iproute2"
     if not all(map(shutil.which, programs)) or os.geteuid() != 0:
         print(f"a private {options.queue} needs root and Debian's {packages}", file=sys.stderr)
         return CANNOT_RUN
@@ -209,7 +275,10 @@ def main():
     with ExitStack() as stack:
         site = Site(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=f"{options.queue}-"))), stack)
         site.folder.chmod(0o755)  # munged insists that its socket can be reached
-        {"sge": start_sge, "slurm": start_slurm}[options.queue](site)
+        if options.queue == "sge":
+            start_sge(site)
+        else:
+            start_slurm(site, options.hosts)
         if options.command:
             signal.signal(signal.SIGINT, lambda *_: None)  # the command has it too, and needs the queue as it ends
             return subprocess.run(options.command, env=os.environ | site.variables).returncode

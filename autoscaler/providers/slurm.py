@@ -2,18 +2,29 @@
 
 import math
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
 from autoscaler.config.cluster import Config
 from autoscaler.config.fields import Name, read_by
 from autoscaler.control.ports.provider import Phase, Provider, ProviderContext
-from autoscaler.model.amounts import GPU
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.errors import AutoscalerError, shown
+from autoscaler.model.values import format_duration
+from autoscaler.providers.batch import commands
 from autoscaler.providers.batch.provider import BatchProvider, Job
-from autoscaler.providers.batch.spec import JobSpec, ProviderSettings, check_types, clock_time, parse_walltime
+from autoscaler.providers.batch.spec import (
+    JobSpec,
+    ProviderSettings,
+    check_types,
+    clock_time,
+    gpu_doubts,
+    parse_walltime,
+    size_doubts,
+)
 from autoscaler.providers.batch.tags import Tags
 
 _COLUMNS = "%i|%T|%V|%S|%e|%r|%j"  # the reason and other jobs' names are free text, so they come last
@@ -24,6 +35,13 @@ _PHASES = {
     **dict.fromkeys(("COMPLETING", "STAGE_OUT"), Phase.ENDING),
     **dict.fromkeys(("COMPLETED", "CANCELLED", "FAILED", "DEADLINE", "OUT_OF_MEMORY", *_RECLAIMED), Phase.ENDED),
 }
+_REVOKED = "REVOKED"  # in a federation, the copy of a job that another cluster has started
+# Why a job pends that no other job's end would let start. Limits on a user or a group are not among them.
+_CANNOT_START = re.compile(
+    r"Partition(TimeLimit|Config)|BadConstraints|DependencyNeverSatisfied|Invalid(Account|QOS)|MaxMemPerLimit"
+    r"|(Account|QOS)NotAllowed|.*not permitted to use this partition.*|QOSMin\w+|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?"
+)
+_GPUS = re.compile(r"(?:gres[:/])?gpu(?::[^:=]*[^:=0-9][^:=]*)?(?:[:=]([0-9]{1,6}))?")
 
 
 class Spec(JobSpec):
@@ -44,15 +62,70 @@ class Spec(JobSpec):
 class Settings(Spec, ProviderSettings):
     """The keys of a job specification are defaults for every type."""
 
+    def compute_hosts(self) -> Sequence[str]:
+        """Their addresses or names, by which a scheduler that is started here chooses its interface."""
+        return commands.run(("sinfo", "--noheader", "--Node", "--format=%o"), self.command_timeout).split()
+
 
 def check(config: Config) -> Config:
-    return check_types(config, Spec, _doubt)
+    sections: dict[tuple[str, ...], object] = {("provider",): config.native.get("provider")}
+    sections |= {("available_instance_types", kind.name, "node_config"): kind.node_config for kind in config.types}
+    bare = (
+        config.document.located(_bare_number(value), (*at, key))
+        for at, section in sections.items()
+        for key, value in (section.items() if isinstance(section, Mapping) else ())
+        if Spec.ALIASES.get(key.replace("-", "_"), key) == "walltime" and re.fullmatch(r"[0-9.]+", str(value).strip())
+    )
+    return check_types(replace(config, warnings=(*config.warnings, *bare)), Spec, _doubts)
 
 
-def _doubt(kind: InstanceType, spec: Spec) -> str | None:
-    if GPU in kind.resources and not (spec.gres or spec.flag(r"-G.*|--(gres|gpus|tres|exclusive).*")):
-        return "has GPU, and its jobs ask for none; add `gres: gpu:N` to its node_config"
-    return None
+def _bare_number(written: object) -> str:
+    """It stays seconds, as configs that mean seconds are in use."""
+    number, seconds = str(written).strip(), parse_walltime(written)
+    return (
+        f"{number} is {format_duration(seconds)} here, where sbatch would read {format_duration(seconds * 60)}; "
+        f"write {number}s or {number}m"
+    )
+
+
+def _doubts(kind: InstanceType, spec: Spec) -> Iterator[str]:
+    if (hosts := _number(spec, "-N", "--nodes") or 1) > 1:
+        yield f"asks for {hosts} hosts a job, and a node runs on one; leave out --nodes, and more jobs are submitted"
+    tasks = _number(spec, "-n", "--ntasks") or 1
+    each = _number(spec, "-c", "--cpus-per-task") or spec.cores
+    cause = f"{tasks} tasks of {each or 1}, of which only the first runs" if tasks > 1 else "cores or --cpus-per-task"
+    cpus = tasks * (each or 1) if each or tasks > 1 else None
+    yield from size_doubts(kind, cpus, _memory(spec, cpus), cause)
+    yield from gpu_doubts(kind, _gpus(spec, tasks), "`gres: gpu:{}` in its node_config")
+
+
+def _number(spec: Spec, *spellings: str) -> int | None:
+    """Of the last such flag. Of a range the least, and of `a100:2` the count."""
+    found = re.fullmatch(r"(?:.*:)?([0-9]{1,9})(?:-[0-9]+)?", ["", *spec.values(*spellings)][-1])
+    return int(found[1]) if found else None
+
+
+def _memory(spec: Spec, cpus: int | None) -> int | None:
+    for flag, times in (("--mem", 1), ("--mem-per-cpu", cpus or 0), ("--mem-per-gpu", 0)):
+        if values := spec.values(flag):
+            return times * (slurm_bytes(values[-1]) or 0)
+    return spec.memory
+
+
+def slurm_bytes(written: str) -> int | None:
+    """As sbatch reads a size: in powers of 1024, and megabytes with no unit."""
+    found = re.fullmatch(r"([0-9]{1,12})(?:([KMGT])B?)?", written.strip().upper())
+    return int(found[1]) << 10 * ("KMGT".index(found[2] or "M") + 1) if found else None
+
+
+def _gpus(spec: Spec, tasks: int) -> int | None:
+    if count := _number(spec, "-G", "--gpus", "--gpus-per-node") or tasks * (_number(spec, "--gpus-per-task") or 0):
+        return count
+    gres = [spec.gres or "", *spec.values("--gres")][-1]
+    if counts := [int(found[1] or 1) for each in gres.split(",") if (found := _GPUS.fullmatch(each.strip()))]:
+        return sum(counts)
+    # These give GPUs, or shares of one, in a number that only the host knows.
+    return None if spec.flag(r"--(exclusive|gpus-per-socket.*|tres-per.*)") or re.search("mps|shard", gres) else 0
 
 
 def create(settings: Settings, context: ProviderContext) -> Provider:
@@ -61,6 +134,9 @@ def create(settings: Settings, context: ProviderContext) -> Provider:
 
 class SlurmProvider(BatchProvider[Spec]):
     NAME, PROGRAMS, JOB_ID_VARIABLE = "slurm", ("sbatch", "squeue", "scancel"), "SLURM_JOB_ID"
+    LOG_FLAGS = r"-o.*|--output(=.*)?"
+
+    _cancelled: Set[str] = frozenset()
 
     def _arguments(self, spec: Spec) -> Sequence[str]:
         # Slurm refuses two ways of asking for memory together. Of other flags the last one counts.
@@ -83,23 +159,36 @@ class SlurmProvider(BatchProvider[Spec]):
     def _submit(self, arguments: Sequence[str], tags: Tags, script: str) -> str:
         return self._run("sbatch", "--parsable", *arguments, f"--job-name={tags}", stdin=script)
 
+    def _directives(self, arguments: Sequence[str]) -> Sequence[str]:
+        return [f"#SBATCH {line}" for line in commands.flag_lines(arguments)]
+
     def _try_out(self, spec: Spec) -> None:
         self._run("sbatch", "--test-only", *self._arguments(spec), stdin="#!/bin/bash\ntrue\n")
 
     def _query(self) -> Sequence[Job]:
-        filters = "--all", "--states=all", f"--user={os.getuid()}"
+        filters = "--all", "--federation", "--states=all", f"--user={os.getuid()}"
         lines = self._run("squeue", *filters, f"--format={_COLUMNS}", SLURM_TIME_FORMAT="%s").splitlines()
         # The heading tells an empty queue from a command that printed nothing.
         heading = next((index for index, line in enumerate(lines) if line.startswith("JOBID|")), None)
         if heading is None:
             raise AutoscalerError("squeue printed no table")
-        return [job for line in lines[heading + 1 :] if (job := _job(line))]
+        rows = [row for line in lines[heading + 1 :] if (row := _row(line))]
+        jobs = {job.number: self._elsewhere(job) for state, job in rows if state == _REVOKED}
+        return [*(jobs | {job.number: job for state, job in rows if state != _REVOKED}).values()]
+
+    def _elsewhere(self, job: Job) -> Job:
+        """The cluster that has taken it does not list it: that one may be out of reach, or have forgotten its end."""
+        last = self._seen.get(job.number, job)
+        if job.number in self._cancelled or last.phase in (Phase.ENDING, Phase.ENDED):
+            return replace(last, phase=Phase.ENDED)
+        return replace(last, phase=Phase.RUNNING, detail="another cluster of the federation has started it")
 
     def _cancel(self, numbers: Sequence[str]) -> None:
         self._run("scancel", "--quiet", *numbers)
+        self._cancelled = frozenset(numbers) | self._cancelled & self._seen.keys()
 
 
-def _job(line: str) -> Job | None:
+def _row(line: str) -> tuple[str, Job] | None:
     columns, _, name = line.rpartition("|")
     if (tags := Tags.read(name.strip())) is None:
         return None
@@ -112,4 +201,9 @@ def _job(line: str) -> Job | None:
     # While a job pends, its start and end are forecasts.
     times = (submitted, started, ends) if phase is Phase.RUNNING else (submitted, "", "")
     submitted_at, started_at, ends_at = (float(time) if time.isdigit() else None for time in times)
-    return Job(number, tags, phase, detail, submitted_at, started_at, ends_at, reclaimed=state in _RECLAIMED)
+    return state, Job(
+        *(number, tags, phase, detail, submitted_at, started_at, ends_at),
+        reclaimed=state in _RECLAIMED,
+        cannot_start=bool(_CANNOT_START.fullmatch(reason)),
+        has_failed=state == "FAILED",
+    )

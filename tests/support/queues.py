@@ -1,10 +1,11 @@
 """A private Grid Engine or Slurm, and stand-ins for their commands."""
 
+import ctypes
 import os
 import shlex
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -15,19 +16,35 @@ SUBMIT, LIST = {"sge": "qsub", "slurm": "sbatch"}, {"sge": "qstat", "slurm": "sq
 
 
 @contextmanager
-def private_queue(name):
-    """Inside it, this process's environment leads to the queue."""
+def private_queue(name, hosts=0):
+    """Inside it, this process's environment leads to the queue. With `hosts`, this thread is on the login host."""
+    command = [sys.executable, START_QUEUE, name, f"--hosts={hosts}"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, START_QUEUE, name], **pipes) as tool, pytest.MonkeyPatch.context() as patch:
+    with subprocess.Popen(command, **pipes) as tool, pytest.MonkeyPatch.context() as patch:
         try:
             if not (line := tool.stdout.readline()):
                 complaint = tool.stderr.read()
                 (pytest.skip if tool.wait() == CANNOT_RUN else pytest.fail)(complaint.strip())
             for assignment in shlex.split(line)[1:]:
                 patch.setenv(*assignment.split("=", 1))
-            yield name
+            with _in_network(os.environ["QUEUE_NETWORK"]) if hosts else nullcontext():
+                yield name
         finally:
             tool.terminate()
+
+
+@contextmanager
+def _in_network(path):
+    def enter(namespace):
+        if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0):
+            raise OSError(ctypes.get_errno(), f"cannot enter {namespace.name}")
+
+    with open("/proc/thread-self/ns/net") as outer, open(path) as inner:
+        enter(inner)
+        try:
+            yield
+        finally:
+            enter(outer)
 
 
 def output_of(*command, stdin=""):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from autoscaler.model.errors import AutoscalerError
 from autoscaler.model.values import format_duration
 
 # The loop's token, and variables that would narrow a listing or a cancellation, or change what a submission means.
-_WITHHELD = ("AUTOSCALER_TOKEN", "SQUEUE_", "SCANCEL_", "SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_CLUSTERS")
+_WITHHELD = ("AUTOSCALER_TOKEN", "SQUEUE_", "SINFO_", "SCANCEL_", "SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_CLUSTERS")
 _LONGEST_MESSAGE = 400
 
 
@@ -25,6 +26,16 @@ class Failed(AutoscalerError):
 def one_line(lines: Sequence[str]) -> str:
     text = "; ".join(dict.fromkeys(" ".join(line.split()) for line in lines))
     return text if len(text) <= _LONGEST_MESSAGE else text[: _LONGEST_MESSAGE - 3] + "..."
+
+
+def flag_lines(arguments: Sequence[str]) -> list[str]:
+    """Each flag with its values."""
+    lines: list[list[str]] = []
+    for word in arguments:
+        if word.startswith("-") or not lines:
+            lines.append([])
+        lines[-1].append(word)
+    return [shlex.join(line) for line in lines]
 
 
 def run(command: Sequence[str], timeout: float, stdin: str = "", variables: Mapping[str, str] | None = None) -> str:

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic
@@ -30,6 +30,7 @@ from autoscaler.control.ports.provider import (
 from autoscaler.model.catalogue import InstanceType, Offering
 from autoscaler.model.errors import AutoscalerError, describe_error
 from autoscaler.providers.batch import commands
+from autoscaler.providers.batch.polling import Poller
 from autoscaler.providers.batch.spec import ProviderSettings, SpecT, spec_of
 from autoscaler.providers.batch.tags import Tags, carried_name
 from autoscaler.providers.node_logs import failure_in, prune_logs, read_log
@@ -38,13 +39,15 @@ from autoscaler.providers.node_script import node_script
 _IDS_AT_ONCE = 500
 _LEAST_MARGIN = 120.0
 _OVER = (Phase.ENDING, Phase.ENDED)
-_ENDING_PATIENCE = 45.0  # by default Slurm gives a cancelled job 30 s to end
+_PAUSES_AT_CLOSE = (1, 2, 4, 8, 16, 14)  # by default Slurm gives a cancelled job 30 s to end
 # After these the queue may have taken the job, and only its answer was lost.
 _NO_VERDICT = re.compile(
     r"(?i)timed? ?out|commlib|socket|connect|unable to (contact|send)|failed receiving|zero bytes|transport endpoint"
     r"|communication|unexpected message|temporarily|try again|standby mode"
 )
 _OVER_QUOTA = re.compile(r"(?i)only \d+ jobs are allowed|MaxSubmit|SubmitJobs?Limit")
+# A site's wrapper may drop --parsable or -terse, and add lines of its own.
+_JOB_NUMBER = re.compile(r"(?m)^\s*(?:(?:Submitted batch job|Your job) ([0-9]+)\b.*|([0-9]+)(?:;\S+)?\s*)$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,12 +60,17 @@ class Job:
     started_at: float | None = None
     ends_at: float | None = None
     reclaimed: bool = False
+    cannot_start: bool = False  # it pends, and by the queue's own word would do so on an empty cluster too
+    has_failed: bool = False  # as it started, or later
 
 
 class BatchProvider(Provider, Generic[SpecT]):
     NAME: ClassVar[str]
     PROGRAMS: ClassVar[tuple[str, ...]]
     JOB_ID_VARIABLE: ClassVar[str]
+    LOG_FLAGS: ClassVar[str]  # a pattern for the flags by which a user sends the log elsewhere
+
+    has_queue = True
 
     def __init__(self, schema: type[SpecT], defaults: SpecT, settings: ProviderSettings, context: ProviderContext):
         if missing := [program for program in self.PROGRAMS if not shutil.which(program)]:
@@ -71,9 +79,11 @@ class BatchProvider(Provider, Generic[SpecT]):
         written = settings.job_folder
         folder = context.config.path(written) / context.cluster_name if written else context.state_dir / "jobs"
         self._folder = folder.absolute()
-        self._types: dict[str, tuple[str, float | None]] = {}  # name and drain_before, by the name that jobs carry
+        self._types: dict[str, tuple[InstanceType, SpecT]] = {}  # by the name that jobs carry
         self._seen: dict[str, Job] = {}
-        self._closed = False
+        self._logless: set[str] = set()  # the waiting jobs whose logs did not exist at the last listing
+        self._poller = Poller(lambda: self._explained(self._jobs()), _phases, settings.listing_interval, context.clock)
+        self._looked_at, self._closed = context.clock.now(), False
         self.resolve(context.config)
 
     @abstractmethod
@@ -82,7 +92,11 @@ class BatchProvider(Provider, Generic[SpecT]):
 
     @abstractmethod
     def _submit(self, arguments: Sequence[str], tags: Tags, script: str) -> str:
-        """The command's output, in which a line starts with the job's number."""
+        """The command's output."""
+
+    @abstractmethod
+    def _directives(self, arguments: Sequence[str]) -> Sequence[str]:
+        """The flags as the lines that head a script."""
 
     @abstractmethod
     def _try_out(self, spec: SpecT) -> None:
@@ -100,7 +114,7 @@ class BatchProvider(Provider, Generic[SpecT]):
         return jobs
 
     def resolve(self, config: Config) -> Resolved:
-        known = {carried_name(kind.name): (kind.name, self._spec(kind).drain_before) for kind in config.types}
+        known = {carried_name(kind.name): (kind, self._spec(kind)) for kind in config.types}
         self._types = self._types | known
         return Resolved(config.types)
 
@@ -125,24 +139,38 @@ class BatchProvider(Provider, Generic[SpecT]):
             lines.append(f'export PATH={shlex.quote(os.path.dirname(python))}:"$PATH"')
         if search_path := os.environ.get("PYTHONPATH"):
             lines.append(f"export PYTHONPATH={shlex.quote(search_path)}")
-        lines += [f". {shlex.quote(str(self._folder / 'secrets'))}", node_script(kind, join_script, owns_machine=False)]
+        if self._context.secrets():
+            # On a host that does not share the folder, a file of that name may be anyone's.
+            secrets, complaint = shlex.quote(str(self._folder / "secrets")), shlex.quote(self._folder_advice())
+            lines += [f"[ -O {secrets} ] || {{ echo no secrets: {complaint} >&2; exit 1; }}", f". {secrets}"]
+        lines.append(node_script(kind, join_script, owns_machine=False))
         return {"arguments": [*self._arguments(self._spec(kind))], "script": "\n".join(lines)}
+
+    def job_script(self, kind: InstanceType, join_script: str) -> str:
+        """What a job of this type runs, with its flags as directives. Submitted by hand, it is not the loop's node."""
+        self._write_secrets()
+        request = self.prepare(kind, kind.offerings[0], join_script)
+        first, _, rest = request["script"].partition("\n")
+        return "\n".join([first, *self._directives(request["arguments"]), "", rest])
 
     def launch(self, order: Order) -> Sequence[Instance]:
         jobs = [job for job in self._jobs() if job.tags.token == order.token]
+        self._poller.expect_change()
         if jobs and all(job.phase is Phase.ENDED for job in jobs):
             raise TokenSpent("its jobs have ended")
         if not jobs:
             self._write_secrets()
             try:
                 while len(jobs) < order.count and not self._closed:
-                    jobs.append(self._start(order))
+                    jobs.append(self._start(order, jobs))
             except Rejected:
                 if not jobs:
                     raise
+            finally:
+                self._poller.expect_change()
         return [self._instance(job) for job in jobs]
 
-    def _start(self, order: Order) -> Job:
+    def _start(self, order: Order, earlier: Sequence[Job]) -> Job:
         cluster = self._context.cluster_name
         tags = Tags(carried_name(order.type_name), cluster, order.token, order.owner, order.fingerprint)
         try:
@@ -152,15 +180,21 @@ class BatchProvider(Provider, Generic[SpecT]):
             if _OVER_QUOTA.search(said):
                 raise QuotaExceeded(str(error)) from None
             raise (error if _NO_VERDICT.search(said) or not said else Misconfigured(str(error))) from None
-        numbers = re.findall(r"(?m)^([0-9]+)(?:;\S+)?\s*$", output)
+        numbers = {in_sentence or alone for in_sentence, alone in _JOB_NUMBER.findall(output)}
+        if len(numbers) != 1:
+            numbers = {job.number for job in self._jobs() if job.tags == tags} - {job.number for job in earlier}
         if not numbers:
             raise AutoscalerError(f"{self.PROGRAMS[0]} named no job: {commands.one_line(output.splitlines())}")
-        job = self._seen[numbers[-1]] = Job(numbers[-1], tags, Phase.PENDING, submitted_at=self._context.clock.now())
+        job = Job(min(numbers), tags, Phase.PENDING, submitted_at=self._context.clock.now())
+        self._poller.expect_change()  # first, or an earlier listing would show that the job has left
+        self._seen[job.number] = job
         return job
 
     def list(self) -> Sequence[Instance]:
         before = self._seen.copy()
-        jobs = {job.number: job for job in self._explained(self._jobs())}
+        if self._has_news(before.values()):
+            self._poller.expect_change()
+        jobs = {job.number: job for job in self._poller.get()}
         self._seen.update(jobs)
         # Grid Engine forgets a job as it ends. One more mention tells the user where its log is.
         for number in before.keys() - jobs.keys():
@@ -174,6 +208,14 @@ class BatchProvider(Provider, Generic[SpecT]):
                     instances[number], failure=failure_in(self.node_log(self._id(number)) or "")
                 )
         return [*instances.values()]
+
+    def _has_news(self, jobs: Collection[Job]) -> bool:
+        """Without asking the queue: a job's log appears as it starts, and its wall time ends when the queue said."""
+        waiting = {job.number for job in jobs if job.phase is Phase.PENDING}
+        logless = {number for number in waiting if not os.path.exists(self._log(number))}
+        has_started, self._logless = bool(self._logless & waiting - logless), logless
+        last, self._looked_at = self._looked_at, self._context.clock.now()
+        return has_started or any(job.ends_at and last < job.ends_at <= self._looked_at for job in jobs)
 
     def node_log(self, instance_id: str) -> str | None:
         return read_log(self._folder, instance_id)
@@ -192,17 +234,20 @@ class BatchProvider(Provider, Generic[SpecT]):
                 self._cancel(numbers[start : start + _IDS_AT_ONCE])
             except AutoscalerError as error:
                 failures.append(error)
+        self._poller.expect_change()
         prune_logs(log for log in self._folder.glob(f"{self.NAME}-*.log") if log.stem not in alive)
         if failures:
             raise failures[0]
 
     def close(self) -> None:
         """Waits for cancelled jobs to leave, so that the queue is empty when the user looks after `down`."""
-        self._closed, deadline = True, time.monotonic() + _ENDING_PATIENCE
+        self._closed = True
         jobs: Sequence[Job] = [*self._seen.values()]
         with contextlib.suppress(AutoscalerError):
-            while any(job.phase is Phase.ENDING for job in jobs) and time.monotonic() < deadline:
-                time.sleep(0.5)
+            for pause in _PAUSES_AT_CLOSE:
+                if not any(job.phase is Phase.ENDING for job in jobs):
+                    return
+                time.sleep(pause)
                 jobs = self._jobs()
 
     def _run(self, *command: str, stdin: str = "", **variables: str) -> str:
@@ -221,19 +266,31 @@ class BatchProvider(Provider, Generic[SpecT]):
         return self._folder / f"{self._id(number)}.log"
 
     def _instance(self, job: Job) -> Instance:
-        type_name, margin = self._types.get(job.tags.type_name, (job.tags.type_name, None))
+        kind, spec = self._types.get(job.tags.type_name, (None, None))
+        margin = spec.drain_before if spec else None
         return Instance(
             self._id(job.number),
             job.phase,
             job.tags.token,
             job.tags.owner,
-            type_name,
+            kind.name if kind else job.tags.type_name,
             job.tags.fingerprint,
             launched_at=job.submitted_at or job.started_at,
             leave_by=leave_by(job.started_at, job.ends_at, margin) if job.started_at and job.ends_at else None,
+            ends_at=job.ends_at,
+            queued=job.phase is Phase.PENDING and not job.cannot_start,
             reclaimed=job.reclaimed,
-            detail=f"{job.detail}; see {self._log(job.number)}" if job.phase in _OVER else job.detail,
+            detail=job.detail if spec and spec.flag(self.LOG_FLAGS) else self._with_log(job),
         )
+
+    def _with_log(self, job: Job) -> str:
+        log = self._log(job.number)
+        if job.has_failed and not os.path.exists(log):
+            return f"{job.detail}; it left no log: {self._folder_advice()}"
+        return f"{job.detail}; see {log}" if job.phase in _OVER else job.detail
+
+    def _folder_advice(self) -> str:
+        return f"compute nodes must see {self._folder}; if they do not, set the provider's job_folder to a shared one"
 
     def _write_secrets(self) -> None:
         """A job's script and environment can be read through the queue's commands, so secrets go by a file."""
@@ -245,6 +302,10 @@ class BatchProvider(Provider, Generic[SpecT]):
             os.replace(draft.name, self._folder / "secrets")
         except OSError as error:
             raise Misconfigured(f"the job folder cannot be written: {describe_error(error)}", scope="all") from None
+
+
+def _phases(jobs: Sequence[Job]) -> Hashable:
+    return frozenset((job.number, job.phase) for job in jobs)
 
 
 def leave_by(started_at: float, ends_at: float, drain_before: float | None) -> float:

@@ -3,24 +3,25 @@
 import math
 import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import model_validator
 
 from autoscaler.config.cluster import Config
-from autoscaler.config.fields import Count, Name, PositiveDuration, Section, read_by, validated
-from autoscaler.model.amounts import CPU, MEMORY, UNIT, parse_amount
+from autoscaler.config.fields import Count, Duration, Name, PositiveDuration, Section, read_by, validated
+from autoscaler.model.amounts import CPU, GPU, MEMORY, UNIT, format_amount, parse_amount
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.errors import BadInput, shown
-from autoscaler.model.values import format_duration, parse_positive_duration
+from autoscaler.model.values import format_duration, parse_positive_duration, plural
 
 _CLOCK = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,7})(?::([0-9]{1,7}))?(?::([0-9]{1,7}))?")
 _WORKER_OPTION = "is an option of the worker, and not of the job: see the engine's settings"
 _BELONGS_ELSEWHERE = {
     **dict.fromkeys(("job_script_prologue", "env_extra"), "write these as the type's setup_commands"),
-    **dict.fromkeys(("processes", "interface", "local_directory", "death_timeout"), _WORKER_OPTION),
+    "processes": "is a key of the type itself, beside its resources",
+    **dict.fromkeys(("interface", "local_directory", "death_timeout"), _WORKER_OPTION),
     **dict.fromkeys(("worker_extra_args", "nanny", "protocol"), _WORKER_OPTION),
     **dict.fromkeys(("name", "job_name"), "cannot be set, as jobs are found again by their names"),
 }
@@ -58,7 +59,7 @@ def _parse_flags(written: object) -> tuple[str, ...]:
     return tuple(words)
 
 
-def _parse_memory(written: object) -> int:
+def parse_memory(written: object) -> int:
     # To both queues 4G is 4GiB.
     text = f"{written.strip()}i" if isinstance(written, str) and re.search(r"[0-9]\s*[KMGT]\s*$", written) else written
     return 0 if str(text).lower() == "none" else parse_amount(MEMORY, text) // UNIT
@@ -85,7 +86,7 @@ class JobSpec(Section):
     """How long before the end of its wall time a node takes no more work. Left out, a tenth of it."""
     cores: Count | None = None
     """Left out, the type's CPU. 0 asks for none."""
-    memory: Annotated[int, read_by(_parse_memory, int | str)] | None = None
+    memory: Annotated[int, read_by(parse_memory, int | str)] | None = None
     """For the whole job. Left out, the type's memory. 0 asks for none."""
     flags: Annotated[tuple[str, ...], read_by(_parse_flags, list[str] | str)] = ()
     """Further flags of qsub or sbatch."""
@@ -115,6 +116,16 @@ class JobSpec(Section):
     def flag(self, pattern: str) -> str | None:
         return next((word for word in self.flags if re.fullmatch(pattern, word)), None)
 
+    def values(self, *spellings: str) -> list[str]:
+        """What follows each use of a flag, as in `-n 4`, `-n4` or `--ntasks=4`."""
+        found = []
+        for word, following in zip(self.flags, (*self.flags[1:], ""), strict=False):
+            for flag in spellings:
+                joined = f"{flag}=" if flag.startswith("--") else flag
+                if word == flag or (word.startswith(joined) and (len(flag) == 2 or joined != flag)):
+                    found.append(following if word == flag else word.removeprefix(joined))
+        return found
+
 
 class ProviderSettings(Section):
     job_folder: str | None = None
@@ -123,6 +134,8 @@ class ProviderSettings(Section):
     """The Python of the compute nodes. Left out, the loop's own."""
     command_timeout: PositiveDuration = 60.0
     """How long one of the queue's commands may take."""
+    listing_interval: Duration = 60.0
+    """The longest time between two listings of the queue, while none of the jobs changes."""
 
 
 SpecT = TypeVar("SpecT", bound=JobSpec)
@@ -155,10 +168,35 @@ def _as_written(at: tuple[str | int, ...], written: Mapping[str, Any], schema: t
     return [name if name in written else spelled.get(str(name), name) for name in at[:1]]
 
 
-def check_types(config: Config, schema: type[SpecT], doubt: Callable[[InstanceType, SpecT], str | None]) -> Config:
+def check_types(config: Config, schema: type[SpecT], doubts: Callable[[InstanceType, SpecT], Iterable[str]]) -> Config:
+    """These are warnings, since such jobs do run, and their owner may have a reason."""
     assert config.provider is not None
-    doubts = {kind.name: doubt(kind, spec_of(kind, schema, config.provider.settings)) for kind in config.types}
-    located = (
-        config.document.located(text, ("available_instance_types", name)) for name, text in doubts.items() if text
-    )
+    located = [
+        config.document.located(text, ("available_instance_types", kind.name))
+        for kind in config.types
+        for text in doubts(kind, spec_of(kind, schema, config.provider.settings))
+    ]
     return replace(config, warnings=(*config.warnings, *located))
+
+
+def size_doubts(kind: InstanceType, cpus: int | None, memory: int | None, cause: str) -> Iterator[str]:
+    """Where a job holds other amounts than its type declares. `cause` names what decides its CPUs."""
+    declared = math.ceil(kind.resources.get(CPU, 0) / UNIT)
+    if cpus and declared and cpus != declared:
+        outcome = "the rest stay idle" if cpus > declared else "its work is crowded onto those"
+        yield f"has {plural(declared, 'CPU')}, and its jobs hold {cpus} ({cause}), so {outcome}; make the two agree"
+    if memory and memory * UNIT < kind.resources.get(MEMORY, 0):
+        has, holds = (format_amount(MEMORY, amount) for amount in (kind.resources[MEMORY], memory * UNIT))
+        yield f"has {has} of memory, and its jobs ask for {holds}, so the queue may kill them; make the two agree"
+
+
+def gpu_doubts(kind: InstanceType, asked: int | None, remedy: str) -> Iterator[str]:
+    """`asked` is None where the job's GPUs depend on its host. `remedy` has {} for their number."""
+    declared = math.ceil(kind.resources.get(GPU, 0) / UNIT)
+    if asked is None or asked == declared:
+        return
+    has = f"has {plural(declared, 'GPU') if declared else 'no GPU'}, and its jobs ask for {asked or 'none'}"
+    if asked < declared:
+        yield f"{has}; write {remedy.format(declared)}"
+    else:
+        yield f"{has}, which no task can then ask for; write `GPU: {asked}` in its resources"

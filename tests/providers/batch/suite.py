@@ -24,6 +24,9 @@ class QueueSuite(ProviderContract):
     STUCK = {"queue": "q_1hour", "walltime": "2:00:00"}
     WHY_STUCK: str
     OTHER_JOB: tuple[str, ...]
+    HOLD: str
+    RELEASE: tuple[str, ...]
+    BRIEF_ANSWER: str
 
     @pytest.fixture
     def types(self):
@@ -88,12 +91,16 @@ class QueueSuite(ProviderContract):
         provider.launch(order_for(provider, kinds[LONG]))
         assert [each.type_name for each in new_provider().list()] == [LONG]
 
-    @pytest.mark.parametrize(("name", "works_for"), [("day", 9.5 * 3600), ("hour", 0.9 * 3600)])
-    def test_a_node_leaves_before_its_own_or_the_queues_limit(self, provider, kinds, name, works_for, monkeypatch):
+    @pytest.mark.parametrize(("name", "works_for", "lasts"), [("day", 34200, 36000), ("hour", 3240, 3600)])
+    def test_a_node_leaves_before_its_own_or_the_queues_limit(
+        self, provider, kinds, name, works_for, lasts, monkeypatch
+    ):
         monkeypatch.setenv("TZ", "Asia/Tokyo")
         before = time.time()
         instance = self.listed(provider, kinds[name], lambda each: each.phase is Phase.RUNNING)
         assert before - 1 <= instance.leave_by - works_for <= time.time()
+        assert before - 1 <= instance.ends_at - lasts <= time.time()
+        assert not instance.queued
 
     def test_a_waiting_job_says_why(self, provider, kinds):
         instance = self.listed(provider, kinds["stuck"], lambda each: self.WHY_STUCK in each.detail)
@@ -133,6 +140,18 @@ class QueueSuite(ProviderContract):
         wrapper.unlink()
         assert [each.id for each in new_provider().launch(order)] == list(alive(provider))
 
+    @pytest.mark.parametrize("rest", ["", "| tr 0-9 x", "; echo 2026"], ids=["sentence", "no number", "two numbers"])
+    def test_a_sites_own_answer_to_a_submission_is_read(self, queue, provider, kind, tmp_path, monkeypatch, rest):
+        drop = f'for word; do shift; [ "$word" = {self.BRIEF_ANSWER} ] || set -- "$@" "$word"; done'
+        stand_in(tmp_path, monkeypatch, SUBMIT[queue], f'{drop}; {shutil.which(SUBMIT[queue])} "$@" {rest}')
+        launched = [each.id for each in provider.launch(order_for(provider, kind, count=3))]
+        assert (len(launched), set(launched)) == (3, set(alive(provider)))
+
+    def test_the_job_script_can_be_submitted_by_hand(self, queue, provider, kinds):
+        script = provider.job_script(kinds["day"], 'echo "in $SLURM_JOB_PARTITION$QUEUE"')
+        number = output_of(SUBMIT[queue], self.BRIEF_ANSWER, stdin=script).strip()
+        assert wait_for(lambda: "in q_1day" in (provider.node_log(f"{queue}-{number}") or ""))
+
     def loop_config(self, queue, tmp_path, **types):
         entries = {name: {"resources": ONE, **entry} for name, entry in types.items()}
         basics = {"cluster_name": tmp_path.name, "provider": queue, "interval": 0.5, "idle_timeout": 0}
@@ -141,7 +160,24 @@ class QueueSuite(ProviderContract):
     def request_one_cpu(self, loop):
         loop.call("PUT", "/v1/requests/one", {"num_cpus": 1})
 
-    def test_the_loop_gives_up_on_jobs_that_wait_or_fail_and_tries_another_type(self, queue, tmp_path):
+    def test_a_job_keeps_its_place_in_the_queue_past_join_timeout_and_a_restart(self, queue, tmp_path):
+        waiting = {"price": 1, "join_timeout": 1, "node_config": {"flags": self.HOLD}}
+        config = self.loop_config(queue, tmp_path, waiting=waiting, dearer={"price": 2})
+        with running_loop(tmp_path, config) as loop:
+            self.request_one_cpu(loop)
+            (line,) = loop.wait_for(lambda: queued(queue))
+            loop.wait_ticks(5)
+        with running_loop(tmp_path, config) as loop:
+            loop.wait_ticks(5)
+            number = line.split()[0]
+            assert [line.split()[0] for line in queued(queue)] == [number]
+            output_of(*self.RELEASE, number)
+            loop.wait_for(lambda: loop.types("ready"))
+            assert [node["id"] for node in loop.status()["nodes"]] == [f"{queue}-{number}"]
+            loop.call("DELETE", "/v1/requests/one")
+            loop.wait_for(lambda: not queued(queue))
+
+    def test_the_loop_gives_up_on_jobs_that_cannot_start_or_fail_and_tries_another_type(self, queue, tmp_path):
         config = self.loop_config(
             queue,
             tmp_path,

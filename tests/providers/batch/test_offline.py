@@ -11,6 +11,7 @@ from tests.providers.contract import order_for
 from tests.support.queues import LIST, SUBMIT, stand_in
 
 SIZE = {"CPU": 4, "memory": "8GiB"}
+TAGS = Tags("t", "default", "token", "owner", "f")
 both = pytest.mark.parametrize("queue", ["sge", "slurm"])
 
 
@@ -111,13 +112,62 @@ def test_a_wrong_specification_is_refused_offline(queue, spec, message):
 
 
 @pytest.mark.parametrize(
-    ("queue", "resources", "remedy"),
-    [("sge", SIZE, {"parallel_environment": "smp"}), ("slurm", {"GPU": 1}, {"gres": "gpu:1"})],
+    ("queue", "resources", "spec", "reason"),
+    [
+        ("sge", SIZE, {}, "name a parallel_environment"),
+        ("sge", SIZE, {"flags": "-pe smp 8-16"}, "4 CPUs, and its jobs hold 8"),
+        ("sge", {"GPU": 1}, {}, "resource_spec: gpu=1"),
+        ("sge", {"GPU": 4}, {"flags": "-l h_rt=60,gpu=1"}, "4 GPUs, and its jobs ask for 1"),
+        ("slurm", SIZE, {"flags": "--nodes=2"}, "asks for 2 hosts"),
+        ("slurm", SIZE, {"flags": "-N2-4"}, "asks for 2 hosts"),
+        ("slurm", SIZE, {"flags": "--ntasks=4"}, "4 CPUs, and its jobs hold 16 (4 tasks of 4"),
+        ("slurm", SIZE, {"flags": "-n 4 -c 2"}, "hold 8"),
+        ("slurm", SIZE, {"cores": 2}, "hold 2"),
+        ("slurm", SIZE, {"flags": "--mem-per-cpu=1G"}, "8GiB of memory, and its jobs ask for 4GiB"),
+        ("slurm", SIZE, {"flags": "--mem 4096"}, "ask for 4GiB"),
+        ("slurm", {"GPU": 1}, {}, "gres: gpu:1"),
+        ("slurm", {"GPU": 1}, {"gres": "tmp:10G"}, "ask for none"),
+        ("slurm", {"GPU": 4}, {"gres": "gpu:1"}, "4 GPUs, and its jobs ask for 1"),
+        ("slurm", {"GPU": 4}, {"gres": "gpu:4", "flags": "--gres=gpu:a100"}, "ask for 1"),
+        ("slurm", {"GPU": 1}, {"flags": "-G v100:2"}, "`GPU: 2`"),
+        ("slurm", SIZE, {"gres": "gpu"}, "has no GPU"),
+        ("slurm", SIZE, {"time": 60}, "node_config.time: 60 is 1m here, where sbatch would read 1h; write 60s or 60m"),
+    ],
 )
-def test_resources_that_the_job_would_not_get_are_doubted(queue, resources, remedy):
-    (warning,) = config_of(queue, {}, resources).warnings
-    assert next(iter(remedy)) in warning
-    assert config_of(queue, remedy, resources).warnings == ()
+def test_a_job_that_differs_from_its_type_is_warned_of(queue, resources, spec, reason):
+    (warning,) = config_of(queue, spec, resources).warnings
+    assert reason in warning
+
+
+@pytest.mark.parametrize(
+    ("queue", "resources", "spec"),
+    [
+        ("sge", SIZE, {"pe": "smp", "walltime": 60}),
+        ("sge", {"GPU": 1}, {"queue": "gpu.q"}),
+        ("sge", {"GPU": 2, "CPU": 2}, {"pe": "smp", "resource_spec": "gpu=1"}),
+        ("slurm", SIZE, {"flags": "-N 1 -n 4 --cpus-per-task=1 --mem=0", "time": "60m"}),
+        ("slurm", SIZE, {"cores": 0, "memory": 0, "flags": "--exclusive --nodelist=a"}),
+        ("slurm", {"GPU": 3}, {"gres": "gpu:2080ti:2,tmp:1G,gpu:a100:1"}),
+        ("slurm", {"GPU": 2}, {"flags": "--gpus-per-task=2"}),
+        ("slurm", {"GPU": 8}, {"flags": "--exclusive"}),
+        ("slurm", {"GPU": 0.5}, {"gres": "shard:1"}),
+    ],
+)
+def test_one_that_agrees_is_not(queue, resources, spec):
+    assert config_of(queue, spec, resources).warnings == ()
+
+
+def test_a_bare_wall_time_stays_seconds_and_is_warned_of_once(order_of):
+    config = config_of("slurm", wall_time="3600")
+    assert "--time=1:00:00" in order_of(config)[1].request["arguments"]
+    assert ["provider.wall_time: 3600 is 1h here" in each for each in config.warnings] == [True]
+
+
+def test_a_site_that_hides_its_definitions_is_warned_of_until_the_config_tells(order_of):
+    for told, request, warnings in (({}, "mem_free=2048M", 1), ({"memory_per": "job"}, "mem_free=8192M", 0)):
+        provider, order = order_of(config := config_of("sge", {"pe": "smp", **told}))
+        assert request in order.request["arguments"]
+        assert ["memory_per" in each for each in provider.resolve(config).warnings] == [True] * warnings
 
 
 @pytest.mark.parametrize("name", ["q_1day", "7", "a+b=3D %41", "/:@\\*?|,", "x" * 90, "x" * 200, "é" * 50, "🐳" * 200])
@@ -192,9 +242,33 @@ def test_jobs_that_were_taken_before_a_refusal_are_returned(order_of, command, t
 )
 def test_slurms_rarer_states(order_of, command, state, reason, phase, reclaimed):
     provider, _ = order_of(config_of("slurm"))
-    row = f"7|{state}|100|N/A|N/A|{reason}|{Tags('t', 'default', 'token', 'owner', 'f')}"
+    row = f"7|{state}|100|N/A|N/A|{reason}|{TAGS}"
     command("squeue", f"echo 'JOBID|STATE'; echo '8|RUNNING|1|2|3|None|a|job with\ntwo lines'; echo '{row}'")
     assert [(each.phase, each.reclaimed) for each in provider.list()] == [(phase, reclaimed)]
+
+
+@pytest.mark.parametrize(
+    ("reason", "is_queued"),
+    [
+        *((each, True) for each in ("Priority", "QOSMaxJobsPerUserLimit", "AssocGrpCpuLimit", "PartitionDown")),
+        *((each, False) for each in ("PartitionConfig", "QOSMaxWallDurationPerJobLimit", "AssocMaxGRESPerJob")),
+    ],
+)
+def test_a_slurm_job_is_queued_unless_it_can_never_start(order_of, command, reason, is_queued):
+    provider, _ = order_of(config_of("slurm"))
+    command("squeue", f"echo 'JOBID|STATE'; echo '7|PENDING|100|N/A|N/A|{reason}|{TAGS}'")
+    assert [each.queued for each in provider.list()] == [is_queued]
+
+
+def test_a_job_that_another_cluster_of_a_federation_runs_is_one_running_node(order_of, command):
+    provider, _ = order_of(config_of("slurm"))
+    here, there = f"echo '7|REVOKED|1|N/A|N/A|None|{TAGS}'", f"echo '7|RUNNING|1|2|900|None|{TAGS}'"
+    for rows in (f'[[ "$*" = *--federation* ]] && {there}; {here}', here):
+        command("squeue", f"echo 'JOBID|STATE'; {rows}")
+        assert [(each.phase, each.ends_at) for each in provider.list()] == [(Phase.RUNNING, 900)]
+    command("scancel", "true")
+    provider.terminate(["slurm-7"])
+    assert [each.phase for each in provider.list()] == [Phase.ENDED]
 
 
 @both

@@ -19,6 +19,7 @@ def queue():
 class TestSlurm(QueueSuite):
     WHY_STUCK = "PartitionTimeLimit"
     OTHER_JOB = ("sbatch", "--parsable", "--hold")
+    HOLD, RELEASE, BRIEF_ANSWER = "--hold", ("scontrol", "release"), "--parsable"
 
     def test_the_job_has_the_types_size(self, provider):
         (kind,) = read_config({"available_instance_types": {"wide": {"resources": {"CPU": 4, "memory": "3GiB"}}}}).types
