@@ -17,6 +17,7 @@ def _shape(cpus: float, gib: float, gpus: float = 0) -> Shape:
 
 
 _CPU_SHAPES = [_shape(1, 2), _shape(2, 8), _shape(4, 8), _shape(4, 28), _shape(8, 30), _shape(16, 32)]
+_WHOLE_GPU = _shape(8, 0, 1)
 _GPU_SHAPES = [_shape(3, 12, 1), _shape(7, 28, 1), _shape(12, 44, 1), _shape(20, 90, 2), _shape(40, 180, 4)]
 
 
@@ -62,6 +63,17 @@ def sparse(draw: random.Random) -> Workload:
     """One task an hour."""
     shapes = _CPU_SHAPES + _GPU_SHAPES
     return _workload((at, _lasting(draw, 600, 1.0), draw.choice(shapes)) for at in _arrivals(draw, 1, 14))
+
+
+def short_tasks(draw: random.Random, days: float) -> Workload:
+    """A one-GPU task of ten minutes, every two and a half: four run at once."""
+    return _workload((at, 599, _WHOLE_GPU) for at in range(draw.randrange(150), int(days * DAY), 150))
+
+
+def long_tasks(draw: random.Random, days: float) -> Workload:
+    """One-GPU tasks of two hours to four days, of which about eight run at once."""
+    hours = math.log(2), math.log(96)
+    return _workload((at, HOUR * math.exp(draw.uniform(*hours)), _WHOLE_GPU) for at in _arrivals(draw, 1 / 3, days))
 
 
 SYNTHETIC: dict[str, Callable[[random.Random], Workload]] = {

@@ -15,8 +15,10 @@ from autoscaler.model.values import format_duration, parse_count, parse_duration
 
 if TYPE_CHECKING:
     from autoscaler.config.cluster import Config
+    from autoscaler.model.catalogue import InstanceType
     from autoscaler.sim.cloud import StockLimit
     from autoscaler.sim.replay import Replay
+    from autoscaler.sim.stock import SpotStock
 
 T = TypeVar("T")
 
@@ -32,6 +34,10 @@ _Stock = Annotated[
     list[str] | None,
     typer.Option(metavar="TYPE[/MARKET]=N", help="The most instances that the cloud has at once. May be repeated."),
 ]
+_StockFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Spot stock over time: CSV with at_s, type, zone and spot_stock.")
+]
+_Until = Annotated[str | None, typer.Option(metavar="TIME", help="Hold the minimums at least this long.")]
 _SpotLife = Annotated[str | None, typer.Option(metavar="TIME", help="The mean time until a spot node is taken back.")]
 _Seed = Annotated[int, typer.Option(help="For the spot losses.")]
 _NoReopen = Annotated[bool, typer.Option("--no-reopen", help="Accepted for older scripts; it has no effect.")]
@@ -43,6 +49,8 @@ def simulate(
     boot: _Boot = "60s",
     placement: _Placement = "tight",
     stock: _Stock = None,
+    stock_file: _StockFile = None,
+    until: _Until = None,
     spot_life: _SpotLife = None,
     seed: _Seed = 0,
     no_reopen: _NoReopen = False,
@@ -56,6 +64,7 @@ def simulate(
     from autoscaler.sim.placement import Placement
     from autoscaler.sim.replay import Replay
     from autoscaler.sim.report import render_report
+    from autoscaler.sim.stock import SpotStock, on_one_clock, read_stock
     from autoscaler.sim.summary import summary_text, unfinished_notes
     from autoscaler.sim.trace import read_trace
 
@@ -66,19 +75,30 @@ def simulate(
         raise BadInput(f"--placement: expected first, tight or spread, got {shown(placement)}")
     boot_s = _option("--boot", parse_duration, boot)
     life_s = None if spot_life is None else _option("--spot-life", parse_positive_duration, spot_life)
+    until_s = 0.0 if until is None else _option("--until", parse_positive_duration, until)
     if report:
-        _check_report_path(report, files)
+        _check_report_path(report, [*files, *filter(None, [stock_file])])
     configs = _read_configs(paths, online)
     types = [kind for config in configs.values() for kind in config.types]
     limits = tuple(_stock_limit(written, [kind.name for kind in types]) for written in stock or ())
     workload = read_trace(trace, {name for kind in types for name in kind.resources})
     _warn(workload.warnings)
+    spot_stock = SpotStock()
+    if stock_file:
+        workload, spot_stock = on_one_clock(workload, read_stock(stock_file))
+        _check_stock(stock_file, spot_stock, types)
     results = {}
     for name, config in configs.items():
-        replay = Replay(config, workload, Conditions(boot_s, limits, life_s, seed), Placement(rule))
+        replay = Replay(
+            config, workload, Conditions(boot_s, limits, life_s, seed, spot_stock, until_s), Placement(rule)
+        )
         _run_with_progress(name, replay)
         results[name] = replay, outcome_of(replay)
     outcomes = {name: outcome for name, (_, outcome) in results.items()}
+    span = max(outcome.duration_s for outcome in outcomes.values())
+    if not until and span < 0.9 * spot_stock.end and any(kind.min_workers for kind in types):
+        whole = f"--until {spot_stock.end:.0f} holds the minimums to the end of {stock_file}"
+        _warn([f"the replay ends with its tasks, after {format_duration(span)}; {whole}"])
     if as_json:
         _warn(unfinished_notes(outcomes))
     plain = [{"config": name, **outcome.plain()} for name, outcome in outcomes.items()]
@@ -138,6 +158,23 @@ def _stock_limit(written: str, type_names: Sequence[str]) -> "StockLimit":
     if name not in type_names:
         raise BadInput(f"--stock: no config has the type {shown(name)}{did_you_mean(name, type_names)}")
     return StockLimit(name, _option("--stock", parse_count, count), market)
+
+
+def _check_stock(path: Path, stock: "SpotStock", types: Sequence["InstanceType"]) -> None:
+    from autoscaler.model.catalogue import Market
+
+    covered = stock.names_for(types)
+    if not covered:
+        name = stock.changes[0].type_name
+        hint = did_you_mean(name, [kind.name for kind in types])
+        raise BadInput(f"{path}: no config has any of its types, such as {shown(name)}{hint}")
+    on_spot = {kind.name for kind in types if Market.SPOT in kind.markets}
+    if not on_spot & covered.keys():
+        _warn([f"{path}: none of its types is bought on spot; give them `market: both`"])
+    if unlimited := sorted(on_spot - covered.keys()):
+        _warn(
+            [f"{path}: leaves out {plural(len(unlimited), 'type')}, such as {unlimited[0]}, whose spot never runs out"]
+        )
 
 
 def _run_with_progress(name: str, replay: "Replay") -> None:

@@ -10,18 +10,27 @@ from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.demand import Shape
 
 _MOST_PAIRS = 30_000  # of a shape and a type
-_Column = tuple[float, dict[Hashable, float]]  # its cost, and its entry in each row
+_Column = tuple[float, float, dict[Hashable, float]]  # its cost, its upper limit, and its entry in each row
 
 
-def lower_bound(hours: Mapping[Shape, float], types: Sequence[InstanceType]) -> float:
-    """The cheapest node-hours that hold each shape's hours on types that it fits, with no boot, idling or limits."""
+def lower_bound(hours: Mapping[Shape, float], types: Sequence[InstanceType], span_hours: float = 0.0) -> float:
+    """The cheapest node-hours that hold each shape's hours on types that it fits, with no boot, idling or limits.
+
+    Prepaid nodes are free for `span_hours`.
+    """
     hours = {shape: spent for shape, spent in hours.items() if spent and shape.resources}
     if not hours:
         return 0.0
-    return _by_shape(hours, types) if len(hours) * len(types) <= _MOST_PAIRS else _by_resource(hours, types)
+    return (_by_shape if len(hours) * len(types) <= _MOST_PAIRS else _by_resource)(hours, types, span_hours)
 
 
-def _by_shape(hours: Mapping[Shape, float], types: Sequence[InstanceType]) -> float:
+def _node_hours(kind: InstanceType, rows: dict[Hashable, float], span_hours: float) -> list[_Column]:
+    price = next((each.price for each in kind.offerings if not each.prepaid), kind.price)
+    prepaid = kind.prepaid + sum(kind.reserved.values())
+    return [(price, highspy.kHighsInf, rows), *([(0.0, prepaid * span_hours, rows)] if prepaid else [])]
+
+
+def _by_shape(hours: Mapping[Shape, float], types: Sequence[InstanceType], span_hours: float) -> float:
     columns: list[_Column] = []
     for kind in types:
         rows: dict[Hashable, float] = {}
@@ -30,9 +39,9 @@ def _by_shape(hours: Mapping[Shape, float], types: Sequence[InstanceType]) -> fl
                 shares: dict[Hashable, float] = {
                     (kind.name, row): -share for row, share in _shares(shape, kind).items()
                 }
-                columns.append((0.0, {shape: 1.0, **shares}))
+                columns.append((0.0, highspy.kHighsInf, {shape: 1.0, **shares}))
                 rows.update(dict.fromkeys(shares, 1.0))
-        columns.append((kind.offerings[0].price, rows))
+        columns += _node_hours(kind, rows, span_hours)
     return _cheapest_cover(columns, dict(hours.items()))
 
 
@@ -49,27 +58,26 @@ def _shares(shape: Shape, kind: InstanceType) -> dict[Hashable, float]:
     return shares
 
 
-def _by_resource(hours: Mapping[Shape, float], types: Sequence[InstanceType]) -> float:
+def _by_resource(hours: Mapping[Shape, float], types: Sequence[InstanceType], span_hours: float) -> float:
     """Weaker, as a task may here take its resources from several nodes, but of a size that suits any trace."""
     scale = Resources.total(kind.resources for kind in types)
     needed: dict[Hashable, float] = defaultdict(float)
     for shape, spent in hours.items():
         for name, amount in shape.resources.items():
             needed[name] += spent * amount / scale[name]
-    columns: list[_Column] = [
-        (kind.offerings[0].price, {name: amount / scale[name] for name, amount in kind.resources.items()})
-        for kind in types
-    ]
+    columns: list[_Column] = []
+    for kind in types:
+        columns += _node_hours(kind, {name: size / scale[name] for name, size in kind.resources.items()}, span_hours)
     return _cheapest_cover(columns, needed)
 
 
 def _cheapest_cover(columns: Sequence[_Column], needed: Mapping[Hashable, float]) -> float:
-    rows = {row: number for number, row in enumerate({row: None for _, entries in columns for row in entries})}
+    rows = {row: number for number, row in enumerate({row: None for *_, entries in columns for row in entries})}
     solver = highspy.Highs()
     solver.setOptionValue("output_flag", False)
     for row in rows:
         solver.addRow(needed.get(row, 0.0), highspy.kHighsInf, 0, [], [])
-    for cost, entries in columns:
-        solver.addCol(cost, 0, highspy.kHighsInf, len(entries), [rows[row] for row in entries], list(entries.values()))
+    for cost, most, entries in columns:
+        solver.addCol(cost, 0, most, len(entries), [rows[row] for row in entries], list(entries.values()))
     solver.run()
     return float(solver.getObjectiveValue()) if solver.getModelStatus() == highspy.HighsModelStatus.kOptimal else 0.0

@@ -3,19 +3,21 @@
 import heapq
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from autoscaler.control.ports.clock import Clock
 from autoscaler.control.ports.provider import Instance, Lease, NoStock, Notice, Order, Phase, Provider
 from autoscaler.model.catalogue import InstanceType, Market, Offering
 from autoscaler.sim.engine import SimulatedEngine
+from autoscaler.sim.stock import SpotStock
 
 BILLED_AT_LEAST = 60.0
 SPOT_NOTICE = 120.0
 _BOOTED, _NOTICE, _TAKEN_BACK = range(3)
+_Pool = tuple[str, str]  # a type as the stock file names it, and a zone
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,15 @@ class Conditions:
     stock: tuple[StockLimit, ...] = ()
     spot_life_s: float | None = None  # the mean time from a spot instance's launch to its notice
     seed: int = 0
+    spot_stock: SpotStock = field(default_factory=SpotStock)
+    until: float = 0.0  # the replay lasts at least this long
 
 
 @dataclass(slots=True)
 class Rental:
     instance: Instance
-    kind: InstanceType
-    price: float
+    kind: InstanceType  # as it was bought
+    price: float  # the list price, also of one that was bought as prepaid
     launched_at: float
     ready_at: float | None = None
     ended_at: float | None = None
@@ -77,6 +81,12 @@ class SimulatedCloud(Provider):
         self._events: list[tuple[float, int, int]] = []  # when, what, and the rental's number
         self._notices: list[Notice] = []
         self._just_ended: list[Instance] = []
+        self._bought: dict[tuple[str, Offering], InstanceType] = {}
+        self._stock_names = conditions.spot_stock.names_for(types)
+        self._changes = list(reversed(conditions.spot_stock.changes))  # those still to come
+        self._stock: Counter[_Pool] = Counter()
+        self._unwarned: dict[_Pool, dict[int, None]] = defaultdict(dict)  # the rentals that count against the stock
+        self._warned: set[int] = set()
         self.has_news = False  # for the loop
 
     def prepare(self, kind: InstanceType, offering: Offering, join_script: str) -> Mapping[str, Any]:
@@ -107,10 +117,18 @@ class SimulatedCloud(Provider):
     def next_event(self) -> float:
         while self._events and self.rentals[self._events[0][2]].ended_at is not None:
             heapq.heappop(self._events)
-        return self._events[0][0] if self._events else math.inf
+        return min(
+            self._events[0][0] if self._events else math.inf, self._changes[-1].at if self._changes else math.inf
+        )
 
     def catch_up(self) -> None:
         now = self._clock.now()
+        while self._changes and self._changes[-1].at <= now:
+            change = self._changes.pop()
+            pool = change.type_name, change.zone
+            self._stock[pool], held = change.most, list(self._unwarned[pool])
+            for number in self._random.sample(held, max(0, len(held) - change.most)):
+                self._warn(number)
         while self.next_event <= now:
             _, event, number = heapq.heappop(self._events)
             rental, self.has_news = self.rentals[number], True
@@ -119,8 +137,7 @@ class SimulatedCloud(Provider):
                 self._listed[rental.instance.id] = replace(rental.instance, phase=Phase.RUNNING)
                 self._engine.join(rental.instance.id, rental.kind)
             elif event == _NOTICE:
-                self._notices.append(Notice(rental.instance.id, "the cloud is taking this spot instance back"))
-                heapq.heappush(self._events, (now + SPOT_NOTICE, _TAKEN_BACK, number))
+                self._warn(number)
             else:
                 self._just_ended.append(replace(rental.instance, phase=Phase.ENDED, reclaimed=True))
                 self._end(rental)
@@ -129,9 +146,29 @@ class SimulatedCloud(Provider):
         """Otherwise a spot node that min_workers keeps would be lost and replaced for ever."""
         self._conditions = replace(self._conditions, spot_life_s=None)
         self._events = sorted(event for event in self._events if event[1] != _NOTICE)
+        self._changes = []
+
+    def _warn(self, number: int) -> None:
+        if number in self._warned:
+            return
+        instance, deadline = self.rentals[number].instance, self._clock.now() + SPOT_NOTICE
+        self._warned.add(number)
+        self._leave_pool(instance)
+        self._notices.append(Notice(instance.id, "the cloud is taking this spot instance back", deadline))
+        heapq.heappush(self._events, (deadline, _TAKEN_BACK, number))
+        self.has_news = True
+
+    def _pool(self, type_name: str, where: Offering | Instance) -> _Pool | None:
+        name = self._stock_names.get(type_name)
+        return (name, where.zone) if name and where.market is Market.SPOT else None
+
+    def _leave_pool(self, instance: Instance) -> None:
+        if pool := self._pool(instance.type_name, instance):
+            self._unwarned[pool].pop(int(instance.id.removeprefix("sim-")), None)
 
     def _stock_left(self, order: Order) -> Sequence[int]:
-        return [
+        pool = self._pool(order.type_name, order.offering)
+        return ([self._stock[pool] - len(self._unwarned[pool])] if pool else []) + [
             limit.most - self._counts[order.type_name, limit.market]
             for limit in self._conditions.stock
             if limit.type_name == order.type_name
@@ -143,7 +180,12 @@ class SimulatedCloud(Provider):
         now, number, offering, life = self._clock.now(), len(self.rentals), order.offering, self._conditions.spot_life_s
         tags = order.token, order.owner, order.type_name, order.fingerprint
         instance = Instance(f"sim-{number:08}", Phase.PENDING, *tags, offering.market, offering.zone, now)
-        rental = Rental(instance, self._types[order.type_name], offering.price, now)
+        kind = self._bought.get((order.type_name, offering))
+        if kind is None:
+            kind = self._bought[order.type_name, offering] = replace(self._types[order.type_name], bought_as=offering)
+        rental = Rental(instance, kind, _list_price(kind, offering), now)
+        if pool := self._pool(order.type_name, offering):
+            self._unwarned[pool][number] = None
         self.rentals.append(rental)
         self._alive[instance.id], self._listed[instance.id] = rental, instance
         self._counts.update([(order.type_name, None), (order.type_name, offering.market)])
@@ -156,4 +198,12 @@ class SimulatedCloud(Provider):
         instance, rental.ended_at = rental.instance, self._clock.now()
         del self._alive[instance.id], self._listed[instance.id]
         self._counts.subtract([(instance.type_name, None), (instance.type_name, instance.market)])
+        self._leave_pool(instance)
         self._engine.lose(instance.id)
+
+
+def _list_price(kind: InstanceType, offering: Offering) -> float:
+    if not offering.prepaid:
+        return offering.price
+    on_demand = (each.price for each in kind.offerings if each.market is Market.ON_DEMAND and not each.prepaid)
+    return next(on_demand, kind.price)

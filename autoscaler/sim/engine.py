@@ -62,11 +62,15 @@ class Worker(Room):
             self.kind.resources,
             Resources({name: amount for name, amount in self.free.items() if amount}),
             busy=bool(self.runs),
+            labels=self.kind.node_labels,
             idle_s=None if self.runs else now - self.idle_since,
             free_gpus=tuple(self.devices) or None,
             running=counted((run.job.task.shape, 1) for run in self.runs),
             movable=bool(self.runs) and all(run.job.task.movable for run in self.runs),
         )
+
+    def oldest_s(self, now: float) -> float | None:
+        return now - next(iter(self.runs)).started_at if self.runs else None
 
 
 class SimulatedEngine(Engine):
@@ -100,6 +104,9 @@ class SimulatedEngine(Engine):
             self._members[node_id] = worker.as_member(now)
         self._stale = {node_id: worker for node_id, worker in self._stale.items() if not worker.runs}
         demand = tuple(Demand(shape, len(queue), priority) for (shape, priority), queue in self._queues.items())
+        for node_id, member in self._members.items():
+            # In place, since a copy of each member on each tick would slow a replay down.
+            member.oldest_s = self._present[node_id].oldest_s(now)
         return Observation(tuple(self._members.values()), demand, requests=self._requests)
 
     def drain(self, node_id: str) -> Drain:

@@ -2,14 +2,16 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from autoscaler.model.demand import Demand, Shape
 from autoscaler.planner import planning
 from autoscaler.planner.snapshot import Buyable, Snapshot
+from autoscaler.sim.billing import Charge, charges
 from autoscaler.sim.bound import lower_bound
+from autoscaler.sim.coverage import floor_covered
 from autoscaler.sim.engine import MOST_LOSSES, Job
 from autoscaler.sim.replay import Replay
 from autoscaler.sim.workload import Task
@@ -50,6 +52,9 @@ class Outcome:
     types: dict[str, TypeUse]
     tasks_unfinished: int
     unfinished: list[Unfinished]
+    floor_covered: float
+    prepaid_hours: float
+    prepaid_value: float  # at list prices; no part of `cost`
 
     def plain(self) -> dict[str, Any]:
         return asdict(self)
@@ -57,39 +62,44 @@ class Outcome:
 
 def outcome_of(replay: Replay) -> Outcome:
     engine, rentals = replay.engine, replay.cloud.rentals
-    end = max([engine.last_activity, *(rental.ended_at or rental.launched_at for rental in rentals)])
+    end = max([replay.until, engine.last_activity, *(rental.ended_at or rental.launched_at for rental in rentals)])
     finished = [job for job in engine.jobs if job.ended_at is not None and job.losses < MOST_LOSSES]
     waits = sorted(job.waited for job in finished) or [0.0]
     hours: dict[Shape, float] = defaultdict(float)
     for job in finished:
         hours[job.task.shape] += job.task.duration_s / 3600
-    split, unfinished = _cost_split(replay, end), _unfinished(replay)
+    billed = charges(rentals, end)
+    split, unfinished = _cost_split(replay, billed), _unfinished(replay)
     return Outcome(
         cost=round(sum(split.values()), 6),
         tasks_finished=len(finished),
         mean_wait_s=round(sum(waits) / len(waits), 3),
         p95_wait_s=round(waits[math.ceil(0.95 * len(waits)) - 1], 3),
         max_wait_s=round(waits[-1], 3),
-        lower_bound=round(lower_bound(hours, replay.config.types), 6),
+        lower_bound=round(lower_bound(hours, replay.config.types, end / 3600), 6),
         cost_split={part: round(dollars, 6) for part, dollars in split.items()},
         utilisation=_utilisation(replay, end),
         launches=len(rentals),
         restarts=sum(job.restarts for job in engine.jobs),
         duration_s=end,
-        types=_by_type(replay, end),
+        types=_by_type(billed),
         tasks_unfinished=sum(entry.count for entry in unfinished),
         unfinished=unfinished,
+        floor_covered=round(floor_covered(replay, end), 6),
+        prepaid_hours=round(sum(each.prepaid_seconds for each in billed) / 3600, 6),
+        prepaid_value=round(sum(each.prepaid_seconds * each.rental.price for each in billed) / 3600, 6),
     )
 
 
-def _cost_split(replay: Replay, end: float) -> dict[str, float]:
+def _cost_split(replay: Replay, charged: Sequence[Charge]) -> dict[str, float]:
     split = dict.fromkeys(("work", "stranded", "idle", "booting"), 0.0)
-    for rental in replay.cloud.rentals:
-        billed, worker = rental.seconds(end), replay.engine.workers.get(rental.instance.id)
+    for charge in charged:
+        rental, billed = charge.rental, charge.seconds
+        worker = replay.engine.workers.get(rental.instance.id)
         booting = billed if rental.ready_at is None else min(billed, rental.ready_at - rental.launched_at)
         busy, work = (worker.busy_seconds, worker.work_seconds) if worker else (0.0, 0.0)
         for part, seconds in zip(split, (work, busy - work, billed - booting - busy, booting), strict=True):
-            split[part] += max(0.0, seconds) * rental.price / 3600
+            split[part] += max(0.0, seconds) * charge.price / 3600
     return split
 
 
@@ -105,15 +115,15 @@ def _utilisation(replay: Replay, end: float) -> dict[str, float]:
     return {name: round(used[name] / paid[name], 4) for name in sorted(paid)}
 
 
-def _by_type(replay: Replay, end: float) -> dict[str, TypeUse]:
-    launches = Counter(rental.kind.name for rental in replay.cloud.rentals)
+def _by_type(billed: Sequence[Charge]) -> dict[str, TypeUse]:
+    launches = Counter(charge.rental.kind.name for charge in billed)
     hours: dict[str, float] = defaultdict(float)
     costs: dict[str, float] = defaultdict(float)
-    for rental in replay.cloud.rentals:
-        hours[rental.kind.name] += rental.seconds(end) / 3600
-        costs[rental.kind.name] += rental.seconds(end) / 3600 * rental.price
-    dearest_first = sorted(costs, key=lambda name: -costs[name])
-    return {name: TypeUse(launches[name], round(hours[name], 6), round(costs[name], 6)) for name in dearest_first}
+    for charge in billed:
+        hours[charge.rental.kind.name] += charge.seconds / 3600
+        costs[charge.rental.kind.name] += charge.seconds / 3600 * charge.price
+    highest_first = sorted(costs, key=lambda name: -costs[name])
+    return {name: TypeUse(launches[name], round(hours[name], 6), round(costs[name], 6)) for name in highest_first}
 
 
 def _unfinished(replay: Replay) -> list[Unfinished]:

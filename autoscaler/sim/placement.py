@@ -32,6 +32,10 @@ class Room:
     def holds(self, shape: Shape) -> bool:
         return shape.fits(self.free, self.kind.node_labels) and self._devices_for(shape.resources) is not None
 
+    def could_hold(self, shape: Shape) -> bool:
+        """While it is empty, and in some offering of its type."""
+        return self.kind.could_hold(shape) and self._devices_for(shape.resources) is not None
+
     def take(self, resources: Resources) -> Taken:
         taken = self._devices_for(resources) or ()
         self._change(resources, taken, -1)

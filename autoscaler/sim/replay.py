@@ -35,10 +35,12 @@ class Replay:
     ) -> None:
         # Simulated nodes have their full size at once, so there is no measurement to wait for.
         settings = config.settings.model_copy(update={"settle_time": 0.0})
-        self.config = config = replace(config, settings=settings, obstacles=())
         self.workload, self.conditions, self.clock = workload, conditions or Conditions(), VirtualClock()
-        rooms = [Room(kind) for kind in config.types]
-        fits = {shape: any(room.holds(shape) for room in rooms) for shape in {task.shape for task in workload.tasks}}
+        types = self.conditions.spot_stock.in_its_zones(config.types)
+        self.config = config = replace(config, settings=settings, types=types, obstacles=())
+        rooms = [Room(kind) for kind in types]
+        shapes = {task.shape for task in workload.tasks}
+        fits = {shape: any(room.could_hold(shape) for room in rooms) for shape in shapes}
         self.unfit: list[Task] = [task for task in workload.tasks if not fits[task.shape]]
         fitting = replace(workload, tasks=tuple(task for task in workload.tasks if fits[task.shape]))
         self.engine = SimulatedEngine(fitting, config.types, placement, self.clock)
@@ -49,6 +51,8 @@ class Replay:
         # The ticks are in step with the first submission, so that moving a whole trace in time changes nothing.
         self._origin = workload.tasks[0].submit_s if workload.tasks else 0.0
         self._ticked_at = -math.inf
+        has_work = workload.tasks or workload.requests
+        self.until = self.conditions.until or (0.0 if has_work else self.conditions.spot_stock.end)
 
     def run(self, after_tick: Callable[[], None] = lambda: None, every_tick: bool = False) -> None:
         engine, cloud, settings = self.engine, self.cloud, self.config.settings
@@ -60,10 +64,11 @@ class Replay:
         with _silenced(), closing(self.loop.ledger):
             while True:
                 work_at = engine.next_event
-                if work_at == math.inf and not engine.is_waiting:
+                is_done = work_at == math.inf and not engine.is_waiting
+                if is_done and engine.last_activity >= self.until:
                     cloud.stop_taking_back()
                 event_at = min(work_at, cloud.next_event)
-                if work_at == math.inf and min(event_at, due_at) > engine.last_activity + patience:
+                if work_at == math.inf and min(event_at, due_at) > self._last_moment(is_done, patience):
                     return
                 tick_at = min(due_at, self._first_tick_from(self.clock.time)) if every_tick else due_at
                 if event_at <= tick_at:
@@ -76,6 +81,13 @@ class Replay:
                     due_at = self._first_tick_from(self.loop.next_due)
                 if engine.has_news or cloud.has_news or (follows_every_task and event_at <= tick_at):
                     due_at = min(due_at, self._first_tick_from(self.clock.time))
+
+    def _last_moment(self, is_done: bool, patience: float) -> float:
+        """Once nothing runs, and nothing more is to come."""
+        last = self.engine.last_activity
+        if not is_done:
+            return max(last, self.until, self.conditions.spot_stock.end) + patience
+        return self.until if last < self.until else last + patience
 
     def _tick(self, moment: float) -> None:
         self.clock.time = self._ticked_at = moment

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 
 from autoscaler.model.amounts import MEMORY, UNIT
+from autoscaler.sim.billing import charges
 from autoscaler.sim.charts import STYLE, Chart, Series, Span, mean_levels, running_total
 from autoscaler.sim.outcome import Outcome
 from autoscaler.sim.replay import Replay
@@ -74,11 +75,11 @@ def render_report(trace_name: str, setting: str, results: Mapping[str, tuple[Rep
 
 
 def _rented(replay: Replay, outcome: Outcome) -> dict[str, list[Span]]:
-    """Billed time at its price, by type, the dearest type first."""
+    """Billed time at its price, by type, the most expensive type first."""
     spans: dict[str, list[Span]] = {name: [] for name in outcome.types}
-    for rental in replay.cloud.rentals:
-        billed_to = rental.launched_at + rental.seconds(outcome.duration_s)
-        spans[rental.kind.name].append((rental.launched_at, billed_to, rental.price))
+    for charge in charges(replay.cloud.rentals, outcome.duration_s):
+        rental = charge.rental
+        spans[rental.kind.name].append((rental.launched_at, rental.launched_at + charge.seconds, charge.price))
     return spans
 
 

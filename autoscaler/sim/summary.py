@@ -25,6 +25,11 @@ def summary_rows(outcomes: Sequence[Outcome]) -> list[tuple[str, ...]]:
     if len(outcomes) > 1 and first:
         rows["Against the first"] = ["", *(f"{each.cost / first - 1:+.1%}" for each in outcomes[1:])]
     rows["Lower bound"] = [format_dollars(each.lower_bound) for each in outcomes]
+    if any(each.prepaid_hours for each in outcomes):
+        rows["Prepaid hours, not billed"] = [f"{each.prepaid_hours:,.1f}" for each in outcomes]
+        rows["  at list prices"] = [format_dollars(each.prepaid_value) for each in outcomes]
+    if any(each.floor_covered < 1 for each in outcomes):
+        rows["Floor covered"] = [f"{each.floor_covered:.2%}" for each in outcomes]
     rows["Tasks finished"] = [f"{each.tasks_finished:,}" for each in outcomes]
     if any(each.tasks_unfinished for each in outcomes):
         rows["Tasks not finished"] = [f"{each.tasks_unfinished:,}" for each in outcomes]

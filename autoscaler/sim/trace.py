@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,12 +15,11 @@ from autoscaler.model.errors import BadInput, shown
 from autoscaler.model.values import NUMBER, parse_count, parse_name, parse_priority
 from autoscaler.sim.moments import Timestamps, is_timestamp, parse_offset, parse_seconds
 from autoscaler.sim.recording import is_recording, parse_recording
-from autoscaler.sim.workload import MAX_TASKS, Task, Workload
+from autoscaler.sim.workload import LONGEST_LEAD, MAX_TASKS, Task, Workload
 
 T = TypeVar("T")
 
 MAX_TRACE_BYTES = 256 * 2**20
-_LONGEST_LEAD = 86400.0  # a first submission later than this is counted from some other start
 _REQUIRED = {
     "submit_s": ("submit", "submitted", "submit_time", "submitted_at", "submit_seconds"),
     "duration_s": ("duration", "duration_seconds"),
@@ -59,7 +58,8 @@ def read_trace(path: Path, resource_names: Collection[str] = ()) -> Workload:
     columns, ignored = _resource_columns(table, resource_names)
     tasks = _tasks(table, columns)
     warnings = [f"{path}: column {name} is not a resource, and is ignored" for name in ignored]
-    return Workload(tasks, warnings=tuple(warnings if tasks else [f"{path}: has no tasks"]))
+    workload = Workload(tasks, warnings=tuple(warnings if tasks else [f"{path}: has no tasks"]))
+    return workload.counted_from(tasks[0].submit_s) if tasks and tasks[0].submit_s > LONGEST_LEAD else workload
 
 
 def _resource_columns(table: Table, known: Collection[str]) -> tuple[list[_ResourceColumn], list[str]]:
@@ -114,8 +114,6 @@ def _tasks(table: Table, columns: list[_ResourceColumn]) -> tuple[Task, ...]:
     # Ties are broken by content, so that the order of the rows changes nothing.
     ranks = {shape: sorted(shape.resources.items()) for shape in shapes.values()}
     tasks.sort(key=lambda task: (task.submit_s, ranks[task.shape], task.duration_s, task.priority, task.movable))
-    if tasks and (first := tasks[0].submit_s) > _LONGEST_LEAD:
-        return tuple(replace(task, submit_s=round(task.submit_s - first, 6)) for task in tasks)
     return tuple(tasks)
 
 

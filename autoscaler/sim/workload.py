@@ -1,10 +1,11 @@
 """What a simulation replays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autoscaler.model.demand import Request, Shape
 
 MAX_TASKS = 2_000_000
+LONGEST_LEAD = 86400.0  # a file whose first time is later than this counts from some other start
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,3 +23,10 @@ class Workload:
     tasks: tuple[Task, ...]  # in the order of submission
     requests: tuple[tuple[float, tuple[Request, ...]], ...] = ()  # all that stand from each moment on
     warnings: tuple[str, ...] = ()
+    origin: float = 0.0  # the replay's start, in the file's own time
+
+    def counted_from(self, origin: float) -> "Workload":
+        if not (shift := self.origin - origin):
+            return self
+        tasks = tuple(replace(task, submit_s=round(task.submit_s + shift, 6)) for task in self.tasks)
+        return replace(self, tasks=tasks, origin=origin)

@@ -49,6 +49,18 @@ def test_a_trace_with_no_tasks_costs_nothing(tmp_path):
     assert json.loads(result.stdout)["cost"] == 0 and "has no tasks" in result.stderr
 
 
+def test_a_floor_is_priced_over_a_stock_file(tmp_path):
+    entry = "{resources: {CPU: 4}, price: 3.6, spot_price: 1.8, market: both, min_workers: 2}"
+    (tmp_path / "floor.yaml").write_text(f"available_instance_types: {{s: {entry}}}")
+    (tmp_path / "none.csv").write_text("submit_s,duration_s,CPU\n")
+    (tmp_path / "stock.csv").write_text("at_s,type,zone,spot_stock\n0,s,a,2\n6000,s,a,2\n")
+    answer = json.loads(simulate("floor.yaml none.csv --stock-file stock.csv --json").stdout)
+    assert (answer["cost"], answer["floor_covered"]) == (6, 0.99)
+    assert "--until 6000 holds the minimums" in simulate("floor.yaml t.csv --stock-file stock.csv").stderr
+    with pytest.raises(BadInput, match="no config has any of its types"):
+        simulate("slow.yaml t.csv --stock-file stock.csv")
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

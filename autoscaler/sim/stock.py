@@ -1,0 +1,93 @@
+"""Spot stock over time, by type and zone."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from autoscaler.config.table import read_table
+from autoscaler.model.catalogue import InstanceType, Offering
+from autoscaler.model.errors import BadInput, shown
+from autoscaler.model.values import parse_count, parse_name
+from autoscaler.sim.moments import parse_offset
+from autoscaler.sim.workload import LONGEST_LEAD, Workload
+
+_COLUMNS = {
+    "at_s": ("at", "time", "time_s"),
+    "type": ("instance_type",),
+    "zone": ("availability_zone",),
+    "spot_stock": ("stock",),
+}
+
+
+class Change(NamedTuple):
+    at: float
+    type_name: str
+    zone: str
+    most: int  # spot nodes, from then on
+
+
+@dataclass(frozen=True)
+class SpotStock:
+    """A zone has none before its first change, and stays as it is after its last."""
+
+    changes: tuple[Change, ...] = ()  # in order
+
+    @property
+    def end(self) -> float:
+        return self.changes[-1].at if self.changes else 0.0
+
+    def zones(self) -> dict[str, list[str]]:
+        zones: dict[str, list[str]] = {}
+        for type_name, zone in sorted({(each.type_name, each.zone) for each in self.changes}):
+            zones.setdefault(type_name, []).append(zone)
+        return zones
+
+    def names_for(self, types: Sequence[InstanceType]) -> dict[str, str]:
+        """What each type that it covers is called here. Entries that launch one EC2 type share its stock."""
+        known = self.zones()
+        names = ((kind.name, name) for kind in types for name in (kind.node_config.get("InstanceType"), kind.name))
+        return {own: name for own, name in names if isinstance(name, str) and name in known}
+
+    def in_its_zones(self, types: Sequence[InstanceType]) -> tuple[InstanceType, ...]:
+        zones, names = self.zones(), self.names_for(types)
+        return tuple(_offered_in(kind, zones[names[kind.name]]) if kind.name in names else kind for kind in types)
+
+
+def read_stock(path: Path) -> SpotStock:
+    table = read_table(path, _COLUMNS)
+    parsers: list[Callable[[str], object]] = [parse_offset, parse_name, parse_name, parse_count]
+    seen: dict[tuple[object, ...], tuple[Change, int]] = {}
+    for row in table.rows:
+        cells = zip(_COLUMNS, parsers, strict=True)
+        change = Change._make(table.read(row, table.columns[key], parse) for key, parse in cells)
+        first, line = seen.setdefault(change[:3], (change, row.line))
+        if first != change:
+            raise table.error(row, f"line {line} gives {shown(change.zone)} another stock for the same second")
+    if not seen:
+        raise BadInput(f"{path}: has no rows")
+    return SpotStock(tuple(sorted(change for change, _ in seen.values())))
+
+
+def on_one_clock(workload: Workload, stock: SpotStock) -> tuple[Workload, SpotStock]:
+    """Files whose times overlap keep their places beside each other. Otherwise each starts at the replay's start."""
+    first = stock.changes[0].at
+    origin = first if first > LONGEST_LEAD else 0.0
+    last = workload.origin + max((task.submit_s + task.duration_s for task in workload.tasks), default=0.0)
+    if first <= last and workload.origin <= stock.end + LONGEST_LEAD:
+        origin = min(origin, workload.origin)
+        workload = workload.counted_from(origin)
+    return workload, SpotStock(tuple(each._replace(at=each.at - origin) for each in stock.changes))
+
+
+def _offered_in(kind: InstanceType, zones: Sequence[str]) -> InstanceType:
+    """In each of its markets. A zone with no price of its own gets the highest."""
+    paid = [each for each in kind.offerings if not each.prepaid]
+    highest = {each.market: each for each in paid}
+    prices = {(each.market, each.zone): each.price for each in paid}
+    offerings = (
+        Offering(prices.get((market, zone), usual.price), market, zone, quota_group=usual.quota_group)
+        for market, usual in highest.items()
+        for zone in zones
+    )
+    return replace(kind, provider_offerings=tuple(offerings))
