@@ -36,6 +36,8 @@ _PHASES = {
     **dict.fromkeys(("COMPLETED", "CANCELLED", "FAILED", "DEADLINE", "OUT_OF_MEMORY", *_RECLAIMED), Phase.ENDED),
 }
 _REVOKED = "REVOKED"  # in a federation, the copy of a job that another cluster has started
+_NO_NUMBER = 2**32 - 2  # what squeue puts in place of the number of a copy that it would hide
+_BELIEVED = (Phase.ENDED, Phase.PENDING, Phase.BROKEN, Phase.ENDING, Phase.RUNNING)  # of a job's copies, the last
 # Why a job pends that no other job's end would let start. Limits on a user or a group are not among them.
 _CANNOT_START = re.compile(
     r"Partition(TimeLimit|Config)|BadConstraints|DependencyNeverSatisfied|Invalid(Account|QOS)|MaxMemPerLimit"
@@ -57,6 +59,21 @@ class Spec(JobSpec):
     """The quality of service."""
     constraint: Name | None = None
     """Features that the machine must have."""
+
+    @property
+    def tasks(self) -> int:
+        return _number(self, "-n", "--ntasks") or 1
+
+    @property
+    def gpus(self) -> int | None:
+        """None where only the job's host can tell."""
+        for_each_task = _number(self, "--gpus-per-task") or 0
+        if count := _number(self, "-G", "--gpus", "--gpus-per-node") or self.tasks * for_each_task:
+            return count
+        gres = [self.gres or "", *self.values("--gres")][-1]
+        if counts := [int(found[1] or 1) for each in gres.split(",") if (found := _GPUS.fullmatch(each.strip()))]:
+            return sum(counts)
+        return None if self.flag(r"--(exclusive|gpus-per-socket.*|tres-per.*)") or re.search("mps|shard", gres) else 0
 
 
 class Settings(Spec, ProviderSettings):
@@ -91,12 +108,12 @@ def _bare_number(written: object) -> str:
 def _doubts(kind: InstanceType, spec: Spec) -> Iterator[str]:
     if (hosts := _number(spec, "-N", "--nodes") or 1) > 1:
         yield f"asks for {hosts} hosts a job, and a node runs on one; leave out --nodes, and more jobs are submitted"
-    tasks = _number(spec, "-n", "--ntasks") or 1
+    tasks = spec.tasks
     each = _number(spec, "-c", "--cpus-per-task") or spec.cores
     cause = f"{tasks} tasks of {each or 1}, of which only the first runs" if tasks > 1 else "cores or --cpus-per-task"
     cpus = tasks * (each or 1) if each or tasks > 1 else None
     yield from size_doubts(kind, cpus, _memory(spec, cpus), cause)
-    yield from gpu_doubts(kind, _gpus(spec, tasks), "`gres: gpu:{}` in its node_config")
+    yield from gpu_doubts(kind, spec.gpus, "`gres: gpu:{}` in its node_config")
 
 
 def _number(spec: Spec, *spellings: str) -> int | None:
@@ -116,16 +133,6 @@ def slurm_bytes(written: str) -> int | None:
     """As sbatch reads a size: in powers of 1024, and megabytes with no unit."""
     found = re.fullmatch(r"([0-9]{1,12})(?:([KMGT])B?)?", written.strip().upper())
     return int(found[1]) << 10 * ("KMGT".index(found[2] or "M") + 1) if found else None
-
-
-def _gpus(spec: Spec, tasks: int) -> int | None:
-    if count := _number(spec, "-G", "--gpus", "--gpus-per-node") or tasks * (_number(spec, "--gpus-per-task") or 0):
-        return count
-    gres = [spec.gres or "", *spec.values("--gres")][-1]
-    if counts := [int(found[1] or 1) for each in gres.split(",") if (found := _GPUS.fullmatch(each.strip()))]:
-        return sum(counts)
-    # These give GPUs, or shares of one, in a number that only the host knows.
-    return None if spec.flag(r"--(exclusive|gpus-per-socket.*|tres-per.*)") or re.search("mps|shard", gres) else 0
 
 
 def create(settings: Settings, context: ProviderContext) -> Provider:
@@ -166,7 +173,8 @@ class SlurmProvider(BatchProvider[Spec]):
         self._run("sbatch", "--test-only", *self._arguments(spec), stdin="#!/bin/bash\ntrue\n")
 
     def _query(self) -> Sequence[Job]:
-        filters = "--all", "--federation", "--states=all", f"--user={os.getuid()}"
+        # In a federation, --sibling lists each cluster's copy of a job. With --federation a revoked one hides the rest.
+        filters = "--all", "--sibling", "--states=all", f"--user={os.getuid()}"
         lines = self._run("squeue", *filters, f"--format={_COLUMNS}", SLURM_TIME_FORMAT="%s").splitlines()
         # The heading tells an empty queue from a command that printed nothing.
         heading = next((index for index, line in enumerate(lines) if line.startswith("JOBID|")), None)
@@ -174,7 +182,8 @@ class SlurmProvider(BatchProvider[Spec]):
             raise AutoscalerError("squeue printed no table")
         rows = [row for line in lines[heading + 1 :] if (row := _row(line))]
         jobs = {job.number: self._elsewhere(job) for state, job in rows if state == _REVOKED}
-        return [*(jobs | {job.number: job for state, job in rows if state != _REVOKED}).values()]
+        copies = sorted((job for state, job in rows if state != _REVOKED), key=lambda job: _BELIEVED.index(job.phase))
+        return [*(jobs | {job.number: job for job in copies}).values()]
 
     def _elsewhere(self, job: Job) -> Job:
         """The cluster that has taken it does not list it: that one may be out of reach, or have forgotten its end."""
@@ -190,7 +199,7 @@ class SlurmProvider(BatchProvider[Spec]):
 
 def _row(line: str) -> tuple[str, Job] | None:
     columns, _, name = line.rpartition("|")
-    if (tags := Tags.read(name.strip())) is None:
+    if (tags := Tags.read(name.strip())) is None or line.startswith(f"{_NO_NUMBER}|"):
         return None
     try:
         number, state, submitted, started, ends, reason = columns.split("|", 5)

@@ -263,8 +263,9 @@ def test_a_slurm_job_is_queued_unless_it_can_never_start(order_of, command, reas
 def test_a_job_that_another_cluster_of_a_federation_runs_is_one_running_node(order_of, command):
     provider, _ = order_of(config_of("slurm"))
     here, there = f"echo '7|REVOKED|1|N/A|N/A|None|{TAGS}'", f"echo '7|RUNNING|1|2|900|None|{TAGS}'"
-    for rows in (f'[[ "$*" = *--federation* ]] && {there}; {here}', here):
-        command("squeue", f"echo 'JOBID|STATE'; {rows}")
+    waiting = here.replace("REVOKED", "PENDING")
+    for rows in (f'[[ "$*" = *--sibling* ]] && {there} && {waiting}; {here}', here):
+        command("squeue", f"echo 'JOBID|STATE'; {rows}; {here.replace('7|', '4294967294|')}")
         assert [(each.phase, each.ends_at) for each in provider.list()] == [(Phase.RUNNING, 900)]
     command("scancel", "true")
     provider.terminate(["slurm-7"])
