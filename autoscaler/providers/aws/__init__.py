@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from autoscaler.config.cluster import Config
 from autoscaler.control.ports.clock import Clock
 from autoscaler.control.ports.provider import Provider, ProviderContext
-from autoscaler.providers.aws.catalogue import resolve_offline
 from autoscaler.providers.aws.checks import before_up, check
+from autoscaler.providers.aws.offline import resolve_offline
 from autoscaler.providers.aws.settings import Settings
 
 if TYPE_CHECKING:

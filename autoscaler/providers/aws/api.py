@@ -17,12 +17,12 @@ from autoscaler.control.ports.clock import Clock
 from autoscaler.model.errors import BadInput
 from autoscaler.providers.aws.errors import NO_ANSWER, NO_CREDENTIALS, NOT_SENT, AwsError
 from autoscaler.providers.aws.pacing import Pacer
+from autoscaler.providers.aws.partitions import partition_of
 from autoscaler.providers.aws.settings import Settings
 
 Json = dict[str, Any]
 Parse = Callable[[bytes], Json]
 
-_PRICING_REGION = "us-east-1"  # few regions serve the Pricing API, and each of them knows all prices
 _TIMEOUTS = {"ec2": (5, 60), "pricing": (2, 5), "s3": (10, 120)}  # to connect, and to read
 _OTHER_TIMEOUTS = (5, 15)
 _ATTEMPTS = 5
@@ -43,6 +43,7 @@ class Api:
         self.pacer, self._sleep = Pacer(clock, sleep), sleep
         self._endpoint = settings.endpoint_url
         self.endpoint_url: str | None = self._endpoint or _endpoint_of_environment()
+        self._pricing_profile = None if self._endpoint else settings.pricing_profile
         self._clients: dict[str, Any] = {}
         self._lock = threading.Lock()  # a session is not safe for threads, though its clients are
         core = botocore.session.get_session()
@@ -130,8 +131,11 @@ class Api:
                     # An emulator has no host name for each bucket.
                     s3={"addressing_style": "path"} if self.endpoint_url else None,
                 )
-                region = _PRICING_REGION if service == "pricing" else self.region
-                self._clients[service] = self._session.client(
+                session, region = self._session, self.region
+                if service == "pricing":
+                    session = boto3.Session(profile_name=self._pricing_profile) if self._pricing_profile else session
+                    region = partition_of(region).pricing_region
+                self._clients[service] = session.client(
                     service, region_name=region, endpoint_url=self._endpoint, config=config
                 )
             return self._clients[service]

@@ -1,10 +1,11 @@
-"""Answers from AWS that are kept: sizes and prices on disk, for offline commands and for outages."""
+"""Answers from AWS that are kept: sizes, prices and zones on disk, for offline commands and for outages."""
 
 import contextlib
 import hashlib
 import json
 import os
 import tempfile
+import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,13 @@ from typing import Any
 from autoscaler.providers.aws.settings import Settings
 
 _FORMAT = 1  # in the file's name, so that a new format starts a new file
+_WRITING = threading.Lock()  # two providers in one region share a file
 
 
 class Cache:
     """Values by section and key, each with the time at which AWS gave it. Losing the file loses nothing."""
 
-    def __init__(self, settings: Settings, region: str | None = None) -> None:
-        region = region or settings.region or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    def __init__(self, settings: Settings, region: str) -> None:
         # An emulator's answers must not pass for AWS's, and one account's us-east-1a is another's us-east-1c.
         source = [settings.endpoint_url or os.environ.get("AWS_ENDPOINT_URL"), settings.profile, region]
         digest = hashlib.sha256(json.dumps(source).encode()).hexdigest()[:12]
@@ -34,11 +35,15 @@ class Cache:
         return sorted({key for key in keys if key not in entries or not 0 <= now - entries[key][0] < lifetime})
 
     def store(self, section: str, values: Mapping[str, Any], now: float) -> None:
-        self._sections.setdefault(section, {}).update({key: (now, value) for key, value in values.items()})
-        # Another cluster's loop may have added to the file.
-        for name, entries in self._read().items():
-            self._sections[name] = entries | self._sections.get(name, {})
-        with contextlib.suppress(OSError):
+        with _WRITING, contextlib.suppress(OSError):
+            # Another provider, or another cluster's loop, may have added to the file.
+            for name, entries in self._read().items():
+                own = self._sections.get(name, {})
+                self._sections[name] = own | {
+                    key: entry for key, entry in entries.items() if key not in own or entry[0] > own[key][0]
+                }
+            fresh = {key: (now, value) for key, value in values.items()}
+            self._sections[section] = self._sections.get(section, {}) | fresh
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._path.parent) as folder:
                 draft = Path(folder) / "draft"

@@ -1,25 +1,29 @@
 """Completes the config's types with sizes and prices that are known already. Does no network I/O."""
 
-import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from autoscaler.config.cluster import Config
 from autoscaler.config.prices import PriceRow, read_price_file
-from autoscaler.control.ports.provider import Resolved
 from autoscaler.model.amounts import CPU, GPU, MEMORY, UNIT, Resources, format_amount
-from autoscaler.model.catalogue import InstanceType, Market, Offering, PriceSource, estimate_price
+from autoscaler.model.catalogue import InstanceType, Market, Offering, PriceSource
 from autoscaler.model.errors import KeyPath
 from autoscaler.providers.aws.cache import Cache
 from autoscaler.providers.aws.default_image import why_unusable
+from autoscaler.providers.aws.estimates import HighEstimates, Machine
 from autoscaler.providers.aws.hardware import Hardware, quota_group
-from autoscaler.providers.aws.node_config import drift_parameters, is_type_name, parameters_of
+from autoscaler.providers.aws.node_config import drift_parameters, parameters_of
+from autoscaler.providers.aws.partitions import partition_of
 from autoscaler.providers.aws.patterns import Pattern, pattern_of
 from autoscaler.providers.aws.ray_accelerators import with_accelerator_type
 from autoscaler.providers.aws.settings import Settings
 
-HARDWARE, ON_DEMAND, SPOT = "hardware", "on-demand", "spot"  # the cache's sections
+# The cache's sections. The last two have zones, by type and by subnet.
+HARDWARE, ON_DEMAND, SPOT, SOLD_IN, SUBNETS = "hardware", "on-demand", "spot", "sold-in", "subnets"
+DEFAULT_SUBNETS = "default"  # a key of SUBNETS
+_DEAREST_REGION = 2.0  # over us-east-1, at the most
 # Spot saves 90% at the most. A price far below that is an emulator's, and would defeat max_hourly_cost.
 _LEAST_SPOT_SHARE = 0.01
 
@@ -115,7 +119,13 @@ def oversize_warnings(config: Config, entry: Entry) -> list[str]:
 
 
 class Completer:
-    def __init__(self, config: Config, cache: Cache) -> None:
+    def __init__(
+        self, config: Config, cache: Cache, region: str, entries: Sequence[Entry], is_online: bool = False
+    ) -> None:
+        """`entries` are all of the catalogue, since an estimate depends on the prices beside it."""
+        self._config, self._region, self._per_dollar = config, region, partition_of(region).per_dollar
+        self._bought = [entry for entry in entries if entry.kind.max_workers != 0]
+        self._guards_cost_limit = is_online and config.settings.max_hourly_cost is not None
         self._rows, self._on_demand, self._spot = read_price_file(config), cache.values(ON_DEMAND), cache.values(SPOT)
         self._is_for_ray = config.engine is not None and config.engine.name == "ray"
 
@@ -140,19 +150,63 @@ class Completer:
             for place in places
         )
         resources = Resources((name, amount) for name, amount in amounts.items() if amount)
-        return replace(kind, resources=resources, price=price, price_source=source, provider_offerings=offerings)
+        kind = replace(kind, resources=resources, region=self._region)
+        return replace(kind, price=price, price_source=source, provider_offerings=offerings)
+
+    def warnings(self) -> list[str]:
+        if not any(map(self._has_price_from_aws, self._bought)):
+            return []
+        message = "is far above what such a type costs, and is compared with prices from AWS; write a real price"
+        return [
+            self._config.document.located(message, entry.at("price"))
+            for entry in self._bought
+            if entry.kind.price_source is PriceSource.CONFIG
+            and entry.hardware
+            and entry.kind.price > _machine(entry).most_dollars * self._per_dollar * _DEAREST_REGION
+        ]
 
     def _price(self, entry: Entry) -> tuple[float, PriceSource]:
-        kind, hardware = entry.kind, entry.hardware
-        if kind.price_source is not PriceSource.ESTIMATE:
-            return kind.price, kind.price_source
+        if known := self._known_price(entry):
+            return known
+        machine = _machine(entry)
+        price = machine.estimate
+        if price and entry.kind.max_workers != 0:
+            if self._high_estimates:
+                price = self._high_estimates.of(machine, self._highest_spot_price(entry))
+            elif self._guards_cost_limit:
+                price = round((machine.most_dollars if machine.is_costly else price) * self._per_dollar, 6)
+        return price, PriceSource.ESTIMATE
+
+    def _known_price(self, entry: Entry) -> tuple[float, PriceSource] | None:
+        if entry.kind.price_source is not PriceSource.ESTIMATE:
+            return entry.kind.price, entry.kind.price_source
         if row := self._rows.get(entry.ec2_type):
             return row.price, PriceSource.PRICE_FILE
-        if listed := self._on_demand.get(entry.ec2_type):
-            return listed, PriceSource.PROVIDER
-        # The whole machine is paid for, however little of it is declared.
-        machine = hardware.nominal | Resources.of({GPU: hardware.gpu_share}) if hardware else {}
-        return estimate_price(Resources(kind.resources | machine)), PriceSource.ESTIMATE
+        listed = self._on_demand.get(entry.ec2_type)
+        return (listed, PriceSource.PROVIDER) if listed else None
+
+    @cached_property
+    def _high_estimates(self) -> HighEstimates | None:
+        """None where every price is an estimate, as those compare well with each other."""
+        known = [(_machine(entry), found[0]) for entry in self._bought if (found := self._known_price(entry))]
+        return (
+            HighEstimates(known, self._per_dollar)
+            if known or any(map(self._highest_spot_price, self._bought))
+            else None
+        )
+
+    def _highest_spot_price(self, entry: Entry) -> float:
+        """0 where none is known."""
+        if Market.SPOT not in entry.kind.markets:
+            return 0.0
+        estimate = _machine(entry).estimate
+        price = self._spot_price(entry, "", estimate)
+        return 0.0 if price == estimate else price
+
+    def _has_price_from_aws(self, entry: Entry) -> bool:
+        is_spot_written = written_spot_price(entry.kind, self._rows.get(entry.ec2_type)) is not None
+        is_listed = (known := self._known_price(entry)) is not None and known[1] is PriceSource.PROVIDER
+        return is_listed or (not is_spot_written and bool(self._highest_spot_price(entry)))
 
     def _spot_price(self, entry: Entry, zone: str, on_demand: float) -> float:
         kind, row = entry.kind, self._rows.get(entry.ec2_type)
@@ -160,7 +214,8 @@ class Completer:
             return written
         by_zone = self._spot.get(entry.ec2_type, {})
         price: float = by_zone.get(zone) or max(by_zone.values(), default=0.0)
-        return price if price > on_demand * _LEAST_SPOT_SHARE else on_demand
+        # The on-demand price may be a weight or a high estimate.
+        return price if price > min(on_demand, _machine(entry).estimate or on_demand) * _LEAST_SPOT_SHARE else on_demand
 
 
 def written_spot_price(kind: InstanceType, row: PriceRow | None) -> float | None:
@@ -179,37 +234,7 @@ def _looked_up(entry: Entry) -> Resources:
     return Resources(entry.hardware.usable | Resources.of({CPU: cpus}))
 
 
-def resolve_offline(config: Config) -> Resolved:
-    """From the price file's size columns, and from what earlier runs have looked up. `unusable` has the unsized."""
-    cache, rows, written = Cache(settings_of(config)), read_price_file(config), written_entries(config)
-    hardware = {
-        name: _from_row(name, row) for name, row in rows.items() if row.cpus and row.memory and is_type_name(name)
-    }
-    looked_up, has_sizes = cache.values(HARDWARE), bool(hardware)
-    hardware |= cached_hardware(cache, looked_up)
-    entries, completer = expanded(written, hardware, settings_of(config)), Completer(config, cache)
-    advice = "give a price_file with size columns, or run `autoscaler validate --online` once"
-    found = {entry.key for entry in entries}
-    unsized = {
-        entry.key: config.document.located(f"the types that it stands for are not known offline; {advice}", entry.at())
-        for entry in written
-        if entry.pattern and not looked_up.keys() & {entry.pattern.glob, "*"} and not (has_sizes and entry.key in found)
-    }
-    unsized |= {
-        entry.key: config.document.located(
-            f"its size is not known offline; declare its resources, {advice}", entry.at()
-        )
-        for entry in entries
-        if entry.hardware is None and CPU not in entry.kind.declared and entry.kind.max_workers != 0
-    }
-    warnings = list(unsized.values())
-    warnings += [warning for entry in entries if not entry.pattern for warning in oversize_warnings(config, entry)]
-    return Resolved(tuple(completer.completed(entry, [Place()]) for entry in entries), tuple(warnings), unsized)
-
-
-def _from_row(name: str, row: PriceRow) -> Hardware:
-    # A table that copies EC2's Count has a model and no GPUs for a slice of a card. The smallest slice is an eighth.
-    share = row.gpus or (1 / 8 if row.gpu_model else 0)
-    return Hardware(
-        name, row.cpus, row.memory, math.ceil(share), share, gpu_model=row.gpu_model, architecture=row.architecture
-    )
+def _machine(entry: Entry) -> Machine:
+    hardware = entry.hardware
+    whole = hardware.nominal | Resources.of({GPU: hardware.gpu_share}) if hardware else {}
+    return Machine(entry.ec2_type, Resources(entry.kind.resources | whole))

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from autoscaler.control.ports.clock import Clock
 from autoscaler.providers.aws.api import Api, Json, filters
 from autoscaler.providers.aws.cache import Cache
-from autoscaler.providers.aws.catalogue import HARDWARE, Place, cached_hardware
+from autoscaler.providers.aws.catalogue import DEFAULT_SUBNETS, HARDWARE, SOLD_IN, SUBNETS, Place, cached_hardware
 from autoscaler.providers.aws.errors import AwsError
 from autoscaler.providers.aws.hardware import Hardware
 
@@ -53,6 +53,7 @@ class Lookups:
             parameters = {"LocationType": "availability-zone", "MaxResults": 1000, **only}
             for each in self._api.pages("ec2", "DescribeInstanceTypeOfferings", parameters, "InstanceTypeOfferings"):
                 zones.setdefault(each["InstanceType"], set()).add(each["Location"])
+            self._cache.store(SOLD_IN, {name: sorted(zones.get(name, ())) for name in names}, self._clock.now())
             return zones
 
         return self._remembered(("zones", *names), ask) if names else {}
@@ -64,6 +65,9 @@ class Lookups:
             only = {"subnet_id": subnets} if subnets else {"default_for_az": ["true"]}
             described = self._ec2("DescribeSubnets", "Subnets", 1000, **only)
             found = [Place(each["AvailabilityZone"], each["SubnetId"], each["VpcId"]) for each in described]
+            zones = {place.subnet: [place.zone] for place in found}
+            default = {} if subnets else {DEFAULT_SUBNETS: sorted(place.zone for place in found)}
+            self._cache.store(SUBNETS, zones | default, self._clock.now())
             return sorted(found, key=lambda place: subnets.index(place.subnet) if subnets else place.zone)
 
         return self._remembered(("places", *subnets), ask, is_whole=lambda found: len(found) >= len(subnets))

@@ -99,6 +99,12 @@ def subnets_of(kind: InstanceType, settings: Settings, parameters: Parameters) -
     return tuple(dict.fromkeys(next(filter(None, choices), ())))
 
 
+def zones_of(settings: Settings, parameters: Parameters) -> tuple[str, ...]:
+    """Empty where any will do."""
+    placed_in = parameters.get("Placement", {}).get("AvailabilityZone")
+    return (placed_in,) if placed_in else settings.availability_zones
+
+
 def merged(under: Parameters, over: Parameters) -> dict[str, Any]:
     """Mappings and tags merge key by key. Any other list replaces."""
     result = {**under, **over}

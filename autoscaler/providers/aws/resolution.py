@@ -71,7 +71,9 @@ class Resolution:
             if Market.SPOT in kind.markets and catalogue.written_spot_price(kind, row) is None:
                 spot.add(entry.ec2_type)
         self.warnings += pricing.refresh(on_demand, spot)
-        completer = catalogue.Completer(self._config, cache)
+        entries = [entry for entry, _ in self.entries]
+        completer = catalogue.Completer(self._config, cache, self._region, entries, is_online=True)
+        self.warnings += completer.warnings()
         return [completer.completed(entry, places) for entry, places in self.entries]
 
     def _add(self, entry: Entry, zones: set[str]) -> None:
@@ -136,8 +138,7 @@ class Resolution:
             if not places:
                 raise error
             self._note(self.doubts, str(error), at or entry.at())
-        placed_in = entry.parameters.get("Placement", {}).get("AvailabilityZone")
-        zones = [placed_in] if placed_in else self._settings.availability_zones
+        zones = node_config.zones_of(self._settings, entry.parameters)
         if not places:
             self._note(self.doubts, f"{self._region} has no default VPC, so subnets must be named", ("provider",))
             return [Place(zone) for zone in zones or [""]]

@@ -43,6 +43,8 @@ class Settings(Section):
     """An emulator such as moto. Every call goes there, and none to AWS."""
     profile: Name | None = None
     """A profile of the AWS configuration files."""
+    pricing_profile: Name | None = None
+    """Another profile, with which to read list prices. GovCloud's take one of a commercial account."""
     availability_zones: _Ids = ()
     """Launch only in these zones, and at one price in this order."""
     subnets: _Ids = ()

@@ -11,6 +11,7 @@ from moto.ssm.models import ssm_backends
 from autoscaler.control.ports.clock import VirtualClock
 from tests.support.ec2 import REGION, Ec2
 from tests.support.ec2_account import Account
+from tests.support.ec2_pricing import PricingApi
 
 _one_loader = functools.cache(botocore.session.create_loader)
 
@@ -36,3 +37,9 @@ def ec2(moto):
 @pytest.fixture
 def account(ec2, tmp_path):
     return Account(ec2, tmp_path)
+
+
+@pytest.fixture
+def pricing():
+    with PricingApi().installed() as api:
+        yield api

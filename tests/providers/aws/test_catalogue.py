@@ -1,13 +1,10 @@
 """Sizes, prices and offerings, and entries that stand for many types."""
 
-import json
 import os
 from datetime import datetime
 from pathlib import Path
 
 import pytest
-from botocore.client import BaseClient
-from botocore.exceptions import ReadTimeoutError
 
 from autoscaler.model.catalogue import Market, PriceSource
 from autoscaler.model.errors import BadInput
@@ -24,38 +21,6 @@ g5.xlarge,4,16384,1,A10G,x86_64,1.006
 g6f.xlarge,4,16384,0,L4,x86_64,0.2375
 Total,22,90112,1,,,1.8519
 """
-
-
-class PricingApi:
-    """moto has none."""
-
-    def __init__(self):
-        self.prices, self.calls, self.is_down = {"m5.large": 0.096, "c5.large": 0.085}, [], False
-
-    def get_products(self, parameters):
-        self.calls.append(terms := {each["Field"]: each["Value"] for each in parameters["Filters"]})
-        if self.is_down:
-            raise ReadTimeoutError(endpoint_url="https://pricing.invalid")
-        products = [
-            {
-                "product": {"attributes": {"instanceType": name}},
-                "terms": {"OnDemand": {"a": {"priceDimensions": {"b": {"pricePerUnit": {"USD": str(price)}}}}}},
-            }
-            for name, price in self.prices.items()
-            if terms.get("instanceType", name) == name
-        ]
-        return {"PriceList": [json.dumps(each) for each in products]}
-
-
-@pytest.fixture
-def pricing(monkeypatch):
-    api, real = PricingApi(), BaseClient._make_api_call
-
-    def call(client, action, parameters):
-        return api.get_products(parameters) if action == "GetProducts" else real(client, action, parameters)
-
-    monkeypatch.setattr(BaseClient, "_make_api_call", call)
-    return api
 
 
 @pytest.fixture
@@ -242,3 +207,34 @@ def test_under_ray_looked_up_memory_leaves_room_for_the_object_store(account):
     plain, ray = account.start(types), account.start(types, engine={"type": "ray", "address": "127.0.0.1:6379"})
     shares = [ray[name].resources["memory"] / plain[name].resources["memory"] for name in types]
     assert shares == [pytest.approx(0.7, abs=0.001), 1]
+
+
+def zones_of(kind):
+    return "".join(each.zone[-1:] for each in kind.offerings)
+
+
+def test_offline_zones_come_from_the_config_or_from_earlier_look_ups(account):
+    _, (in_b, in_e, in_a) = account.subnets("b", "e", "a")
+    written = {
+        "m5.large": {},
+        "c5.large": {"node_config": {"Placement": {"AvailabilityZone": "us-east-1c"}}},
+        "m5.xlarge": {"subnets": [in_b, in_e, in_a]},
+    }
+    before = resolve_types(aws_config(written)).types
+    assert [zones_of(kind) for kind in before] == ["", "c", ""]
+    narrowed = aws_config(written, {"availability_zones": ["us-east-1d", "us-east-1a"]})
+    assert [zones_of(kind) for kind in resolve_types(narrowed).types] == ["da", "c", "da"]
+    online, offline = account.start(written).values(), resolve_types(aws_config(written)).types
+    assert [zones_of(kind) for kind in offline] == [zones_of(kind) for kind in online] == ["abcdf", "c", "ba"]
+    assert [zones_of(kind) for kind in resolve_types(narrowed).types] == ["da", "c", "a"]
+    described = {(kind.name, kind.region, kind.fingerprint) for kind in (*before, *online, *offline)}
+    assert sorted(each[:2] for each in described) == [(name, "us-east-1") for name in sorted(written)]
+
+
+def test_offline_the_region_may_be_the_profiles(tmp_path, monkeypatch):
+    (tmp_path / "config").write_text("[profile far]\nregion = eu-west-3\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    for name in ("AWS_REGION", "AWS_DEFAULT_REGION"):
+        monkeypatch.delenv(name, raising=False)
+    configs = (aws_config(provider={"region": None, "profile": profile}) for profile in ("far", "missing"))
+    assert [resolve_types(config).types[0].region for config in configs] == ["eu-west-3", ""]

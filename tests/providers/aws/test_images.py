@@ -167,7 +167,7 @@ def test_accelerators_have_rays_own_names(account):
 def test_the_root_volume_holds_the_image_an_environment_spill_and_the_files(account):
     config = aws_config({"m5.large": {}, "r5.24xlarge": {}})
     settings = config.provider.settings
-    lookups = Lookups(Api(settings, account.clock, account.sleep), Cache(settings), account.clock)
+    lookups = Lookups(Api(settings, account.clock, account.sleep), Cache(settings, settings.region), account.clock)
     resolution = Resolution(config, REGION, lookups, extra_gib=5)
     resolution.look_up()
     assert [entry.parameters["BlockDeviceMappings"] for entry, _ in resolution.entries] == [
