@@ -5,9 +5,10 @@ import logging
 import threading
 import time
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import dask
-from distributed import Client, Scheduler, Worker
+from distributed import Client, Nanny, Scheduler, Status, Worker
 
 from autoscaler.control.calls import ThreadedCalls
 from autoscaler.control.ledger import Ledger
@@ -15,7 +16,7 @@ from autoscaler.control.loop import Loop
 from autoscaler.control.ports.clock import SystemClock
 from autoscaler.control.ports.engine import Drain, EngineContext
 from autoscaler.control.ports.provider import Instance, Phase, Provider
-from autoscaler.engines.dask.worker_main import shares
+from autoscaler.engines.dask.worker_main import ANNOUNCE, shares
 from autoscaler.service.plugins import create_engine, read_config
 from tests.support.processes import wait_for
 
@@ -48,6 +49,9 @@ def open_gate(gate="all"):
 class Rig(Provider):
     """It is the loop's provider too."""
 
+    is_held = False  # the nodes that it launches do not join
+    has_nannies = False  # each worker is a process of its own, which can die
+
     def __init__(self, folder, stack, types, engine, validate, **settings):
         self._stack, self._workers, self.instances = stack, {}, {}
         self._asyncio = asyncio.new_event_loop()
@@ -59,7 +63,7 @@ class Rig(Provider):
         written = {"type": "dask", "address": self.scheduler.address, **engine}
         defaults = {"interval": 0.05, "idle_timeout": 0.3, "provider": "local", "engine": written}
         self.config = read_config({**defaults, **settings, "available_instance_types": types})
-        self.engine = create_engine(EngineContext(self.config, folder))
+        self.engine = create_engine(EngineContext(self.config, folder, provider_has_queue=lambda: self.has_queue))
         self.loop = Loop(lambda: self.config, self, self.engine, Ledger(), SystemClock(), ThreadedCalls())
         self.events = []
         handler, log = logging.Handler(), logging.getLogger("autoscaler")
@@ -83,18 +87,22 @@ class Rig(Provider):
         wait_for(lambda: self.scheduler.workers[worker.address].status.name != "init")
         return worker
 
+    def set_status(self, worker, status):
+        worker.loop.add_callback(setattr, worker, "status", Status[status])
+        wait_for(lambda: self.scheduler.workers[worker.address].status.name == status)
+
     def join(self, node, type_name):
         resources = next(kind for kind in self.config.types if kind.name == type_name).resources.plain()
         parts = shares(resources, self.config.engine.settings.processes)
         said = {"cluster": "default", "type": type_name, "node": node, "resources": resources, "processes": len(parts)}
         for index, part in enumerate(parts):
-            self.worker(
-                f"{node}-{index}" if len(parts) > 1 else node,
-                max(1, int(part.get("CPU", 1))),
-                resources=part,
-                memory_limit=part.get("memory", 0),
-                startup_information={"autoscaler": lambda _: said},
-            )
+            name, threads = f"{node}-{index}" if len(parts) > 1 else node, max(1, int(part.get("CPU", 1)))
+            options = {"resources": part, "memory_limit": part.get("memory", 0)}
+            if self.has_nannies:
+                options |= {"name": name, "preload": [ANNOUNCE.format(said)], "dashboard_address": "127.0.0.1:0"}
+                self._workers[name] = self.run(Nanny, self.scheduler.address, nthreads=threads, **options)
+            else:
+                self.worker(name, threads, startup_information={"autoscaler": lambda _: said}, **options)
 
     def prepare(self, kind, offering, join_script):
         return {}
@@ -105,7 +113,7 @@ class Rig(Provider):
             Instance(key, Phase.RUNNING, order.token, order.owner, order.type_name, order.fingerprint) for key in ids
         ]
         self.instances |= {instance.id: instance for instance in made}
-        for instance in made:
+        for instance in () if self.is_held else made:
             self.join(instance.id, order.type_name)
         return made
 
@@ -115,8 +123,12 @@ class Rig(Provider):
     def terminate(self, ids):
         for key in ids:
             for name in [name for name in self._workers if name == key or name.startswith(f"{key}-")]:
-                self.run(self._workers.pop(name).close, executor_wait=False)
+                self._close(self._workers.pop(name))
             self.instances.pop(key, None)
+
+    def warn(self, node, seconds=300):
+        """That its wall time is running out."""
+        self.instances[node] = replace(self.instances[node], leave_by=time.time(), ends_at=time.time() + seconds)
 
     def types(self):
         return sorted(instance.type_name for instance in self.list())
@@ -148,12 +160,15 @@ class Rig(Provider):
     def holders(self, future):
         return {worker.name for worker in self.scheduler.tasks[future.key].who_has}
 
+    def _close(self, worker):
+        self.run(worker.close, **{} if isinstance(worker, Nanny) else {"executor_wait": False})
+
     def _close_all(self):
         for gate in ("all", *gates):
             open_gate(gate)
         self.loop.state.apply(self.loop.calls.collect(0, 30, ("launch", "terminate", "drain", "observe")))
         for worker in [*self._workers.values()]:
-            self.run(worker.close, executor_wait=False)
+            self._close(worker)
         self.run(self.scheduler.close)
 
 

@@ -14,6 +14,8 @@ from autoscaler.model.demand import Demand, Shape
 from autoscaler.model.labels import TYPE_LABEL, LabelRule, Selector
 
 _NODE_LABEL, _MEMORY_LABEL = "dask-node", "dask-memory"
+FOR_RESULTS = "to hold results"
+_LAST = -(10**9)
 
 
 class Demands:
@@ -21,21 +23,37 @@ class Demands:
         self._summary, self._catalogue = summary, catalogue
         self._members = {member.id: member for member in members}
         self._warnings = list(summary.warnings)
+        self.retried: dict[Shape, float] = {}  # the least memory that the scheduler knows each of these by
 
-    def observation(self, target_duration: float, results_need_a_home: bool) -> Observation:
-        alike: dict[Resources, list[Batch]] = {}
+    def observation(self, target_duration: float, results_need_a_home: bool, has_queue: bool) -> Observation:
+        alike: dict[tuple[Resources, float], list[Batch]] = {}
         for batch in self._summary.batches:
             if zero := [name for name, amount in batch.needs.items() if amount <= 0 and name not in (CPU, MEMORY)]:
                 self._warn_of_zero(zero[0], batch)
                 continue
-            needs = Resources.of({name: min(amount, limits.MAX_AMOUNT) for name, amount in batch.needs.items()})
-            alike.setdefault(needs, []).append(batch)
-        demand = []
-        for needs, batches in alike.items():
-            if (count := threads_lacking(batches, target_duration)) and (shape := self._shape(needs)):
-                demand.append(Demand(shape, count, max(batch.priority for batch in batches if batch.waiting)))
+            needs = batch.needs | ({MEMORY: batch.least_memory} if batch.least_memory else {})
+            capped = Resources.of({name: min(amount, limits.MAX_AMOUNT) for name, amount in needs.items()})
+            alike.setdefault((capped, batch.least_memory), []).append(batch)
+        demand, per_job = [], self._catalogue.most_threads if has_queue else 0
+        for (resources, least), batches in alike.items():
+            if (count := threads_lacking(batches, target_duration, per_job)) and (shape := self._shape(resources)):
+                entry = Demand(shape, count, max(batch.priority for batch in batches if batch.waiting))
+                demand.append(self._for_retry(entry, batches, least) if least else entry)
+        if self._summary.scatter_waits and not demand and (shape := self._shape(Resources())):
+            demand.append(Demand(shape, 1, name="to hold scattered data"))
         demand += self._for_results(results_need_a_home)
         return Observation(tuple(self._members.values()), tuple(demand), warnings=tuple(dict.fromkeys(self._warnings)))
+
+    def _for_retry(self, entry: Demand, batches: Sequence[Batch], least_memory: float) -> Demand:
+        """The shape is a whole worker's memory, which tasks that died together share."""
+        waiting = [batch for batch in batches if batch.waiting]
+        share = max(batch.needs[MEMORY] for batch in waiting) / least_memory
+        self.retried[entry.shape] = least_memory
+        functions = sorted({batch.function for batch in waiting})
+        named = ", ".join(functions[:3]) + " and others" * (len(functions) > 3)
+        return replace(
+            entry, count=math.ceil(entry.count * share), name=f"to run {named} again after running out of memory"
+        )
 
     def _warn_of_zero(self, name: str, batch: Batch) -> None:
         if batch.waiting:
@@ -88,15 +106,18 @@ class Demands:
         if not (is_crowded or need_a_home) or (shape := self._shape(Resources())) is None:
             return []
         if not is_crowded:
-            return [Demand(shape, 1)]
+            return [Demand(shape, 1, name=FOR_RESULTS)]
         for key in nodes:
             self._label(key, _MEMORY_LABEL, "full")
         elsewhere = Selector(tuple(sorted((*shape.selector.rules, LabelRule(_MEMORY_LABEL, ("full",), True)))))
         sizes = [kind.resources[MEMORY] for kind in self._catalogue.ordinary if MEMORY in kind.resources]
+        priority = 0 if need_a_home else _LAST
         if not sizes:
-            return [Demand(replace(shape, selector=elsewhere), 1)]
+            return [Demand(replace(shape, selector=elsewhere), 1, priority, FOR_RESULTS)]
         count = math.ceil((size / CROWDED - room) * UNIT / min(sizes))
-        return [Demand(Shape(Resources({MEMORY: min(sizes)}), elsewhere), min(count, len(nodes)))]
+        return [
+            Demand(Shape(Resources({MEMORY: min(sizes)}), elsewhere), min(count, len(nodes)), priority, FOR_RESULTS)
+        ]
 
     def _label(self, key: str, name: str, value: str) -> None:
         member = self._members[key]

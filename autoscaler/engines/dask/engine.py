@@ -18,17 +18,17 @@ from autoscaler.engines.dask.head import dask_software
 from autoscaler.engines.dask.joining import join_script
 from autoscaler.engines.dask.link import Link
 from autoscaler.engines.dask.members import Members
+from autoscaler.engines.dask.reports import Reports
 from autoscaler.engines.dask.settings import Settings
 from autoscaler.engines.dask.summary import Summary
 from autoscaler.engines.dask.tls import Tls
 from autoscaler.engines.dask.versions import version_warnings
 from autoscaler.model.catalogue import InstanceType
-from autoscaler.model.demand import Kind
+from autoscaler.model.demand import Shape
 from autoscaler.model.errors import BadInput, did_you_mean
 from autoscaler.model.software import Software
-from autoscaler.planner.snapshot import Plan
 
-_UNRESERVED_FOR = 60.0
+_REOPENED = "{} is cordoned, but takes Dask tasks again until another node can be bought in its place"
 
 
 class DaskEngine(Engine):
@@ -44,13 +44,12 @@ class DaskEngine(Engine):
         self.withholds_demand: Callable[[], bool] = lambda: False
         # On aws a type's sizes are known only once they are looked up, which the first report tells.
         catalogue = Catalogue(() if self._provider == "aws" else config.types, settings.processes)
-        self._fleet = Fleet(catalogue, reserved=catalogue.dedicated)
-        self._unreserved_until = 0.0
+        self._reports, self._summary = Reports(catalogue, config.settings.interval), Summary()
+        self._retried: Mapping[Shape, float] = {}
         self._order: list[str] = []
         self._staying: list[str] = []
-        self._cordoned: set[str] = set()
+        self._cordoned: dict[str, float | None] = {}  # with their deadlines
         self._has_agent = False
-        self._versions: Mapping[str, str] = {}
         starts_one = not (settings.address or context.dry_run)
         self._embedded = EmbeddedScheduler(context.state_dir, settings, self._tls.fields) if starts_one else None
         self.address = self._embedded.address if self._embedded else self._with_scheme(settings.address or "")
@@ -65,17 +64,18 @@ class DaskEngine(Engine):
         return described | ({"scheduler file": str(self._embedded.files.scheduler)} if self._embedded else {})
 
     def head_software(self) -> Software:
-        return dask_software(self._versions)
+        return dask_software(self._summary.versions)
 
     def observe(self) -> Observation:
-        fleet = self._fleet
-        summary = Summary.model_validate(self._ask_for_summary(fleet))
-        self._versions = summary.versions
+        fleet = self._reports.fleet
+        self._summary = summary = Summary.model_validate(self._ask_for_summary(fleet))
         members = Members(summary, fleet, self._order, self.keeps_results)
         self._order, self._staying = members.order, members.staying
-        demands = Demands(summary, fleet.catalogue, members.all())
-        observation = demands.observation(self.target_duration, members.results_need_a_home)
-        observation = replace(observation, warnings=(*observation.warnings, *version_warnings(summary.versions)))
+        demands, has_queue = Demands(summary, fleet.catalogue, members.all()), self._context.provider_has_queue()
+        observation = demands.observation(self.target_duration, members.results_need_a_home, has_queue)
+        self._retried = demands.retried
+        warnings = *observation.warnings, *version_warnings(summary.versions), *map(_REOPENED.format, fleet.reopened)
+        observation = replace(observation, warnings=warnings)
         return replace(observation, demand=()) if self.withholds_demand() else observation
 
     def drain(self, node_id: str) -> Drain:
@@ -86,14 +86,18 @@ class DaskEngine(Engine):
 
     def cordon(self, node_id: str) -> None:
         self._link.ask("cordon", node=node_id)
-        self._cordoned.add(node_id)
+        self._cordoned.setdefault(node_id, None)
+
+    def evacuate(self, node_id: str, deadline: float) -> None:
+        self._link.ask("cordon", node=node_id, has_deadline=True)
+        self._cordoned[node_id] = deadline
 
     def uncordon(self, node_id: str) -> None:
-        self._cordoned.discard(node_id)
+        self._cordoned.pop(node_id, None)
         self._link.ask("uncordon", node=node_id)
 
     def forget(self, node_id: str) -> None:
-        self._cordoned.discard(node_id)
+        self._cordoned.pop(node_id, None)
 
     def join_script(self, kind: InstanceType) -> str:
         python_path = own_import_paths() if self._embedded and self._provider != "aws" else []
@@ -106,22 +110,7 @@ class DaskEngine(Engine):
         return {**self._tls.secrets, "DASK_INTERNAL_INHERIT_CONFIG": serialized_dask_config()}
 
     def report(self, report: Report) -> None:
-        snapshot, plan, catalogue = report.snapshot, report.plan, self._fleet.catalogue
-        types = tuple(offer.type for offer in snapshot.types)
-        if types != catalogue.types:
-            catalogue = replace(catalogue, types=types)
-        now = self._context.clock.now()
-        serving = [node.type_name for node in snapshot.nodes if node.serving]
-        if any(name not in catalogue.dedicated for name in (*serving, *(each.type_name for each in plan.launch))):
-            self._unreserved_until = 0.0
-        elif _ordinary_work_is_stuck(plan, catalogue):
-            self._unreserved_until = now + _UNRESERVED_FOR
-        self._fleet = Fleet(
-            catalogue,
-            {node.id: node for node in snapshot.nodes if node.owned},
-            frozenset(key for key, holds in plan.placed.items() if any(hold.kind is Kind.REQUEST for hold in holds)),
-            () if now < self._unreserved_until else catalogue.dedicated,
-        )
+        self._reports.read(report, self._summary, dict(self._cordoned), self._context.clock.now())
 
     def close(self) -> None:
         if self._embedded:
@@ -141,24 +130,26 @@ class DaskEngine(Engine):
             return self._link.read(known=known, target=target) if self.address else {}
         if self._embedded:
             self._embedded.revive()
-        ordinary = [worker.plain() for worker in fleet.catalogue.ordinary_workers] if fleet.reserved else []
-        interval = self._context.config.settings.interval
-        terms = {"reserved": fleet.reserved, "ordinary": ordinary, "cordoned": list(self._cordoned)}
-        summary = self._link.ask("observe", known=known, target=target, interval=interval, **terms)
+        nodes = {
+            "known": known,
+            "reserved": fleet.reserved,
+            "ordinary": [worker.plain() for worker in fleet.catalogue.ordinary_workers] if fleet.reserved else [],
+            "cordoned": {key: deadline is not None for key, deadline in dict(self._cordoned).items()},
+            "reopened": fleet.reopened,
+        }
+        memory = {
+            "most_moves": self._settings.memory_retries,
+            "sizes": [worker.plain() for worker in fleet.sizes],
+            "hopeless": [least for shape, least in self._retried.items() if shape in fleet.hopeless],
+        }
+        terms = {"interval": self._context.config.settings.interval, "node_is_coming": fleet.node_is_coming}
+        summary = self._link.ask("observe", target=target, nodes=nodes, memory=memory, **terms)
         self._has_agent = True
         return summary
 
     def _drain(self, node_id: str, evict: bool) -> Drain:
         terms = {"staying": self._staying, "target": self.target_duration, "keep_results": self.keeps_results}
         return Drain(self._link.ask("drain", node=node_id, evict=evict, **terms))
-
-
-def _ordinary_work_is_stuck(plan: Plan, catalogue: Catalogue) -> bool:
-    """Ordinary work that can get no node of its own had better run on a dedicated one than never."""
-    return any(
-        entry.kind is Kind.DEMAND and entry.shape and catalogue.is_ordinary(entry.shape.resources)
-        for entry in plan.unplaced
-    )
 
 
 def check_worker_options(settings: Settings, config: Config) -> None:

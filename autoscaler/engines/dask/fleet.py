@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from autoscaler.engines.dask.worker_main import shares
-from autoscaler.model.amounts import Resources
+from autoscaler.model.amounts import CPU, UNIT, Resources
 from autoscaler.model.catalogue import InstanceType
+from autoscaler.model.demand import Shape
 from autoscaler.planner.snapshot import NodeView
 
 
@@ -37,6 +38,10 @@ class Catalogue:
     def dedicated(self) -> tuple[str, ...]:
         return tuple(sorted(kind.name for kind in self.types if kind.dedicated)) if self.ordinary else ()
 
+    @cached_property
+    def most_threads(self) -> int:
+        return max([1, *(kind.resources.get(CPU, 0) // UNIT for kind in self.types)])
+
     def is_ordinary(self, needs: Resources) -> bool:
         return any(needs.fits_in(worker) for worker in self.ordinary_workers)
 
@@ -47,3 +52,8 @@ class Fleet:
     nodes: Mapping[str, NodeView] = field(default_factory=dict)  # the loop's own
     requested: frozenset[str] = frozenset()  # nodes that a request keeps
     reserved: tuple[str, ...] = ()  # the types whose workers are given no ordinary tasks
+    reopened: tuple[str, ...] = ()  # cordoned nodes that work on, as nothing can take their place
+    tasks_lack_a_slot: bool = False  # they fit no node that is there, and a limit keeps theirs from being bought
+    node_is_coming: bool = False
+    sizes: tuple[Resources, ...] = ()  # the workers that a task could move to for more memory
+    hopeless: frozenset[Shape] = frozenset()  # what has waited in vain for a node

@@ -15,16 +15,21 @@ from autoscaler.model.errors import AutoscalerError, describe_error
 
 CONNECT_TIMEOUT = 5.0
 CALL_TIMEOUT = 25.0
-_MODULES = ("tasks", "patches", "mover", "placement", "draining", "summary", "agent")  # each imports only earlier ones
+# Each imports only earlier ones.
+_MODULES = (
+    *("tasks", "patches", "features", "nodes", "mover", "placement", "protection", "copies", "draining", "scatters"),
+    *("nanny", "deaths", "retries", "summary", "agent"),
+)
 _BOOTSTRAP = """
-import sys, types
+import __future__, sys, types
 def autoscaler(dask_scheduler, sources, entry, arguments):
     names = ["_autoscaler", *("_autoscaler." + name for name in sources)]
     try:
         for name, source in zip(names, ["", *sources.values()]):
             module = sys.modules[name] = types.ModuleType(name)
-            module.__package__ = "_autoscaler"
-            exec(compile(source, name, "exec"), vars(module))
+            module.__package__, module.__source__ = "_autoscaler", source
+            # Annotations are not evaluated, as the scheduler's Python may be older than ours.
+            exec(compile(source, name, "exec", __future__.annotations.compiler_flag), vars(module))
         return getattr(module, entry)(dask_scheduler, *arguments)
     finally:
         for name in names:

@@ -7,10 +7,12 @@ from autoscaler.engines.dask.summary import Batch
 
 FEW = 32  # so many tasks of unknown duration get a thread each; more are likelier to be short
 PROBE = 4  # the threads that more than a few get, until some have run
+_DASKS_GUESS = 0.5  # seconds for a task of unknown duration, by which `Adaptive` asks for jobs
 _TELLING = 1.0  # a task that has run for fewer seconds may only be importing its modules
 
 
-def threads_lacking(batches: Sequence[Batch], target_duration: float) -> int:
+def threads_lacking(batches: Sequence[Batch], target_duration: float, threads_per_job: int = 0) -> int:
+    """`threads_per_job` is given on a batch queue, where a probe would mean waiting in the queue twice."""
     waiting, running = sum(batch.waiting for batch in batches), sum(batch.running for batch in batches)
     if not waiting or not target_duration:
         return waiting
@@ -22,7 +24,12 @@ def threads_lacking(batches: Sequence[Batch], target_duration: float) -> int:
     else:
         # Beside the tasks that are known to last, or short ones would wait behind them unmeasured.
         lasting = sum(batch.long for batch in unknown if not batch.waiting)
-        wanted += max(lasting + PROBE, sum(_worth(batch, target_duration) for batch in unknown))
+        jobs = max(FEW, count * _DASKS_GUESS / target_duration)
+        wanted += max(
+            lasting + PROBE,
+            min(count, jobs * threads_per_job),
+            sum(_worth(batch, target_duration) for batch in unknown),
+        )
     return max(0 if running else 1, min(waiting, math.ceil(wanted) - running))
 
 

@@ -1,5 +1,7 @@
 """Nodes as the loop is told of them, and which of them have to stay."""
 
+from functools import cached_property
+
 from autoscaler.control.ports.engine import Member
 from autoscaler.engines.dask.fleet import Fleet
 from autoscaler.engines.dask.summary import CROWDED, Node, Summary, Worker, with_threads
@@ -8,6 +10,7 @@ from autoscaler.model.demand import Bundles, Shape, counted
 
 # Of the memory limit. The gap to CROWDED keeps a node from being let go and bought again.
 _COMFORTABLE = 0.5
+_NO_LIMIT = 2**44
 
 
 class Members:
@@ -45,7 +48,23 @@ class Members:
             idle_s=min((seconds for seconds in idle if seconds is not None), default=None),
             running=counted(bundle for worker in node.workers for bundle in _running(worker)),
             movable=node.is_pinned and all(worker.is_movable for worker in node.workers),
+            can_hand_over=self._fleet.tasks_lack_a_slot and key in self._keepers and self._others_have_room(key),
         )
+
+    def _others_have_room(self, key: str) -> bool:
+        return key in self._room and self._summary.nodes[key].result_bytes <= self._all_room - self._room[key] > 0
+
+    @cached_property
+    def _room(self) -> dict[str, float]:
+        return {key: sum(map(self._room_on, self._summary.nodes[key].workers)) for key in self._open}
+
+    @cached_property
+    def _all_room(self) -> float:
+        return sum(self._room.values())
+
+    def _room_on(self, worker: Worker) -> float:
+        most = self._summary.most_held * (worker.memory_limit or _NO_LIMIT)
+        return 0.0 if worker.is_paused else max(0.0, most - worker.result_bytes)
 
     def _enough_for_plain_work(self) -> set[str]:
         """Dask deals a trickle of short tasks out to every worker, and none would ever idle out.
@@ -75,7 +94,7 @@ class Members:
             self.staying.append(key)
             room += nodes[key].memory_limit
         if not self.staying or size > CROWDED * room:
-            stranded = {key for key, node in nodes.items() if node.results and key not in self._open}
+            stranded = {key for key, node in nodes.items() if node.at_risk and key not in self._open}
             self.results_need_a_home = bool(stranded)
             keepers |= stranded
         return keepers

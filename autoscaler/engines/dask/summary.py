@@ -15,7 +15,8 @@ class Worker(BaseModel):
     is_paused: bool
     running: list[tuple[dict[str, float], bool, int]]  # needs, whether they take a thread, count
     tasks: int
-    is_pinned: bool  # by an actor, or by tasks that are restricted or may last
+    is_pinned: bool  # it is held, or has tasks that are restricted or may last
+    is_held: bool  # by what need not end while it is cordoned: an actor, a seceded task, a shuffle
     is_movable: bool
     results: int
     result_bytes: int
@@ -31,6 +32,7 @@ class Node(BaseModel):
     workers: list[Worker]
     is_closed: bool = False
     is_draining: bool = False
+    unsaved: int | None = None  # for a closed node: the results that have no copy in a safer place
     restricted_idle_s: float | None = None
 
     @property
@@ -40,6 +42,20 @@ class Node(BaseModel):
     @property
     def is_pinned(self) -> bool:
         return any(worker.is_pinned for worker in self.workers)
+
+    @property
+    def is_held(self) -> bool:
+        return any(worker.is_held for worker in self.workers)
+
+    @property
+    def runs_tasks(self) -> bool:
+        """Seceded ones aside, which may be waiting for others."""
+        return any(has_thread for worker in self.workers for _, has_thread, _ in worker.running)
+
+    @property
+    def at_risk(self) -> int:
+        """The results that would be lost with it."""
+        return self.results if self.unsaved is None else self.unsaved
 
     @property
     def threads(self) -> int:
@@ -64,6 +80,8 @@ class Batch(BaseModel):
     needs: dict[str, float]
     waiting: int
     running: int
+    function: str = ""
+    least_memory: float = 0.0  # of its worker, where it has run out of memory before
     long: int = 0  # those that have run for half the target duration already
     priority: int = 0
     duration_s: float | None = None  # None until one has finished
@@ -75,6 +93,8 @@ class Summary(BaseModel):
     nodes: dict[str, Node] = {}
     batches: list[Batch] = []
     plain_idle_s: float | None = None  # since a plain task last ended, anywhere
+    scatter_waits: bool = False
+    most_held: float = 0.0  # the results that a worker may be handed, as a share of its memory limit
     warnings: list[str] = []
     versions: dict[str, str] = {}  # the scheduler's, by package, and under `python`
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .patches import Patches
-from .tasks import Load, measured_duration, needs_of
+from .tasks import Load, measured_duration, worker_needed
 
 _GIVEN_UP = ("ready", "constrained", "waiting")
 _WORTH_MOVING = 1.0  # seconds; Dask's own stealing does well with shorter tasks
@@ -39,14 +39,14 @@ class Mover:
         for task in (task for load in loads for task in load.waiting):
             if not takers or moves >= _MOST_AT_ONCE:
                 return
-            if task.actor or task.worker_restrictions or task.host_restrictions or needs_of(task) in hopeless:
+            if task.actor or task.worker_restrictions or task.host_restrictions or worker_needed(task) in hopeless:
                 continue
             if not self._is_worth_moving(task):
                 continue
             valid = scheduler.valid_workers(task)
             able = (load for load in takers if load.has_room_for(task) and (valid is None or load.worker in valid))
             if (taker := next(able, None)) is None:
-                hopeless.add(needs_of(task))
+                hopeless.add(worker_needed(task))
                 continue
             self.recall(task, taker.worker)
             taker.reserve(task)
@@ -69,6 +69,9 @@ class Mover:
         task = self._scheduler.tasks.get(message["key"])
         if task is None or task.run_id != run_id or message["state"] not in _GIVEN_UP:
             return
+        if task.processing_on:
+            # Or Dask would take the worker for the actor's home, should it ever hold a proxy.
+            task.processing_on.actors.discard(task)
         before = task.worker_restrictions
         if to is not None and to in self._scheduler.running:
             task.worker_restrictions = {to.address}

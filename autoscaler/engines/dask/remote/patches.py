@@ -18,14 +18,17 @@ class Patches:
                 return wrapper(original, *arguments, **keywords)
             return original(*arguments, **keywords) if original else None
 
-        async def awaiting(*arguments: Any, **keywords: Any) -> None:
-            if inspect.isawaitable(outcome := plain(*arguments, **keywords)):
-                await outcome
+        async def awaiting(*arguments: Any, **keywords: Any) -> Any:
+            outcome = plain(*arguments, **keywords)
+            return await outcome if inspect.isawaitable(outcome) else outcome
 
         # The scheduler awaits a handler only if it is declared `async`.
         stand_in = awaiting if inspect.iscoroutinefunction(wrapper) else plain
         self._made.append((table, name, table.get(name), stand_in))
         table[name] = stand_in
+
+    def wrap_method(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+        self.wrap(vars(owner), name, getattr(owner, name), wrapper)
 
     def undo(self) -> None:
         """One that somebody else has wrapped since stays in their chain, and does nothing."""

@@ -12,7 +12,7 @@ from typing import Any
 
 import distributed
 
-from .tasks import Load, Needs, is_brief, is_movable, is_tied, measured_duration, needs_of
+from .tasks import Load, Needs, has_actors, is_brief, is_movable, is_tied, least_memory, measured_duration, needs_of
 
 # Dask warns where a worker's version of one of these differs from the scheduler's.
 _SHARED_PACKAGES = ("cloudpickle", "lz4", "msgpack", "numpy", "pandas", "toolz", "tornado")
@@ -25,7 +25,7 @@ class _Batch:
     elapsed: list[float] = field(default_factory=list)  # of each one that runs
 
 
-def describe_worker(load: Load, target: float) -> dict[str, Any]:
+def describe_worker(load: Load, target: float, is_needed: bool) -> dict[str, Any]:
     worker = load.worker
     running = Counter((needs_of(task) or (), task not in worker.long_running) for task in load.running)
     lasting = [task for task in worker.processing if not is_brief(task, worker, target)]
@@ -35,8 +35,9 @@ def describe_worker(load: Load, target: float) -> dict[str, Any]:
         "is_paused": worker.status.name not in ("init", "running"),
         "running": [(dict(needs), has_thread, count) for (needs, has_thread), count in running.items()],
         "tasks": len(worker.processing),
-        "is_pinned": bool(lasting or worker.actors),
-        "is_movable": not worker.actors and all(map(is_movable, lasting)),
+        "is_pinned": bool(lasting or is_needed or has_actors(worker)),
+        "is_held": bool(is_needed or has_actors(worker) or worker.long_running),
+        "is_movable": not (is_needed or has_actors(worker)) and all(map(is_movable, lasting)),
         "results": len(worker.has_what),
         "result_bytes": worker.nbytes,
         "memory_limit": worker.memory_limit or 0,
@@ -45,10 +46,10 @@ def describe_worker(load: Load, target: float) -> dict[str, Any]:
 
 def describe_batches(scheduler: Any, loads: Iterable[Load], target: float) -> list[dict[str, Any]]:
     """Tasks that are ready or running, by function and needs."""
-    batches: dict[tuple[Any, Needs], _Batch] = {}
+    batches: dict[tuple[Any, Needs, float], _Batch] = {}
 
     def add_waiting(prefix: Any, needs: Needs, count: int, task: Any) -> None:
-        batch = batches.setdefault((prefix, needs), _Batch())
+        batch = batches.setdefault((prefix, needs, least_memory(task)), _Batch())
         batch.waiting += count
         batch.priority = max(batch.priority, -task.priority[0] if task.priority else 0)
 
@@ -57,7 +58,7 @@ def describe_batches(scheduler: Any, loads: Iterable[Load], target: float) -> li
         waiting += load.waiting
         for task in load.running:
             if task not in load.worker.long_running:
-                batch = batches.setdefault((task.prefix, needs_of(task) or ()), _Batch())
+                batch = batches.setdefault((task.prefix, needs_of(task) or (), least_memory(task)), _Batch())
                 batch.elapsed.append(load.worker.executing.get(task, 0.0))
     for task in waiting:
         if (needs := needs_of(task)) is not None and not is_tied(task):
@@ -66,13 +67,15 @@ def describe_batches(scheduler: Any, loads: Iterable[Load], target: float) -> li
     for prefix in scheduler.task_prefixes.values() if scheduler.queued else ():
         if queued := prefix.states.get("queued"):
             add_waiting(prefix, (), queued, scheduler.queued.peek())
-    return [_describe(prefix, needs, batch, target) for (prefix, needs), batch in batches.items()]
+    return [_describe(*key, batch, target) for key, batch in batches.items()]
 
 
-def _describe(prefix: Any, needs: Needs, batch: _Batch, target: float) -> dict[str, Any]:
+def _describe(prefix: Any, needs: Needs, least: float, batch: _Batch, target: float) -> dict[str, Any]:
     measured, finished_s = measured_duration(prefix), prefix.all_durations.get("compute", 0)
     return {
+        "function": prefix.name,
         "needs": dict(needs),
+        "least_memory": least,
         "waiting": batch.waiting,
         "running": len(batch.elapsed),
         "long": sum(2 * elapsed >= target for elapsed in batch.elapsed),

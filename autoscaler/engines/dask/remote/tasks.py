@@ -8,6 +8,7 @@ from typing import Any
 Needs = tuple[tuple[str, float], ...]
 _ROUNDING = 1e-9
 _MOMENT = 2.0  # seconds
+LEAST_MEMORY = "autoscaler-least-memory"  # the annotation of a task that is run again with more memory
 
 
 def needs_of(task: Any) -> Needs | None:
@@ -20,6 +21,16 @@ def needs_of(task: Any) -> Needs | None:
     return tuple(sorted((name, float(amount)) for name, amount in items))
 
 
+def least_memory(task: Any) -> float:
+    return float(task.annotations.get(LEAST_MEMORY, 0)) if task.annotations else 0.0
+
+
+def worker_needed(task: Any) -> Needs | None:
+    """What a worker must have in all, which for a task that has run out of memory can be more than it takes."""
+    needs, least = needs_of(task), least_memory(task)
+    return tuple(sorted({**dict(needs), "memory": least}.items())) if least and needs else needs
+
+
 def fits(needs: Iterable[tuple[str, float]], room: Mapping[str, float]) -> bool:
     return all(name in room and amount <= room[name] + _ROUNDING for name, amount in needs)
 
@@ -27,6 +38,11 @@ def fits(needs: Iterable[tuple[str, float]], room: Mapping[str, float]) -> bool:
 def is_tied(task: Any) -> bool:
     """To workers or hosts by name, so that no new node could run it."""
     return bool(task.worker_restrictions or task.host_restrictions) and not task.loose_restrictions
+
+
+def has_actors(worker: Any) -> bool:
+    """Dask goes on listing an actor that was taken from the worker before it started."""
+    return any(task.processing_on is worker or task in worker.has_what for task in worker.actors)
 
 
 def is_movable(task: Any) -> bool:
@@ -53,8 +69,9 @@ def is_brief(task: Any, worker: Any, target: float) -> bool:
 class Load:
     """A worker's tasks. Dask calls them all `processing`, though only as many run as threads and resources allow."""
 
-    def __init__(self, worker: Any) -> None:
+    def __init__(self, worker: Any, even_if_paused: bool = False) -> None:
         self.worker, self.threads, self.room = worker, worker.nthreads, dict(worker.resources)
+        self._starts_tasks = even_if_paused or worker.status.name == "running"
         self.running: list[Any] = []
         self.waiting: list[Any] = []
         unconfirmed = []
@@ -72,7 +89,7 @@ class Load:
                 self.waiting.append(task)
 
     def has_room_for(self, task: Any) -> bool:
-        if self.threads <= 0 or self.worker.status.name != "running":
+        if self.threads <= 0 or not self._starts_tasks:
             return False
         needs = needs_of(task)
         return needs is not None and fits(needs, self.room)

@@ -1,0 +1,59 @@
+"""Workers that work still needs, though they may run nothing now."""
+
+import logging
+from typing import Any
+
+from .features import Features
+from .tasks import fits, is_tied, needs_of
+
+_UNFINISHED = ("waiting", "no-worker", "processing")
+
+
+class Protection:
+    def __init__(self, scheduler: Any, features: Features) -> None:
+        self._scheduler, self._features = scheduler, features
+        self._tied: dict[str, set[Any]] = {}  # keys, by address or host; those that are over drop out when looked at
+
+    def note(self, task: Any) -> None:
+        for place in self._places(task):
+            self._tied.setdefault(place, set()).add(task.key)
+
+    def forget(self, address: str) -> None:
+        self._tied.pop(address, None)
+
+    def needed(self) -> set[Any]:
+        workers = list(self._scheduler.workers.values())
+        return set(workers).difference(self._may_go(workers)).union(filter(self._has_tied_task, workers))
+
+    def _may_go(self, workers: list[Any]) -> list[Any]:
+        """As Dask's own `workers_to_close` asks. The shuffle plug-in keeps the workers of a P2P shuffle or rechunk."""
+        if "vetoes" not in self._features:
+            return [] if any(worker.processing for worker in workers) else workers
+        for plugin in list(self._scheduler.plugins.values()):
+            if veto := getattr(plugin, "valid_workers_downscaling", None):
+                try:
+                    workers = list(veto(self._scheduler, list(workers)))
+                except Exception:
+                    logging.getLogger("distributed.scheduler").exception("%r failed, so every worker stays", plugin)
+                    return []
+        return workers
+
+    def _has_tied_task(self, worker: Any) -> bool:
+        for place in (worker.address, worker.host) if self._tied else ():
+            keys, over, is_found = self._tied.get(place, set()), [], False
+            for key in keys:
+                task = self._scheduler.tasks.get(key)
+                if task is None or task.state not in _UNFINISHED or place not in self._places(task):
+                    over.append(key)
+                elif task.processing_on in (None, worker) and fits(needs_of(task) or (), worker.resources):
+                    is_found = True
+                    break
+            keys.difference_update(over)
+            if is_found:
+                return True
+        return False
+
+    def _places(self, task: Any) -> list[str]:
+        if not is_tied(task):
+            return []
+        return [*(task.worker_restrictions or ()), *map(self._scheduler.coerce_hostname, task.host_restrictions or ())]

@@ -1,0 +1,236 @@
+"""Dask's rules for which workers must stay, on a real scheduler."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+pytest.importorskip("distributed", reason="Dask is not installed")
+
+import dask
+import dask.array as da
+import numpy as np
+from distributed import SchedulerPlugin, Variable, worker_client
+
+from autoscaler.control.ports.engine import Drain
+from autoscaler.engines.dask import reports
+from tests.support.dask_rig import G1, blocked, counted, open_gate, started
+from tests.support.processes import wait_for
+
+pytestmark = pytest.mark.engine
+
+ONE = {"resources": {"CPU": 1}, "price": 0.05}
+
+
+def row(number, slow):
+    return np.full((1, 6), blocked(number) if number == slow else counted(number))
+
+
+def rechunk_with_a_straggler(rig):
+    rows = [da.from_delayed(dask.delayed(row)(number, 5), (1, 6), int) for number in range(6)]
+    with dask.config.set({"array.chunk-size": "48B"}):  # or Dask joins the rows first
+        return rig.client.compute(da.concatenate(rows).rechunk((6, 1), method="p2p").sum())
+
+
+def taking_part(rig):
+    shuffles = [*rig.scheduler.plugins["shuffle"].active_shuffles.values()]
+    return {rig.scheduler.workers[address].name for each in shuffles for address in each.participating_workers}
+
+
+@pytest.mark.oldest
+def test_idle_nodes_stay_for_a_shuffle_that_waits_for_a_straggler(make_rig):
+    rig = make_rig({"one": ONE}, idle_timeout=1)
+    total = rechunk_with_a_straggler(rig)
+    rig.tick_until(lambda: len(started) >= 6 and len(taking_part(rig)) > 1)
+    nodes = taking_part(rig)
+    rig.tick_for(1.5)
+    assert nodes <= rig.instances.keys()
+    assert {rig.drained(node, how) for node in nodes for how in ("drain", "evict")} == {Drain.REFUSED}
+
+    open_gate()
+    rig.tick_until(total.done)
+    assert (total.result(), sorted(started)) == (90, [*range(6)])
+    del total
+    rig.tick_until(lambda: not rig.instances)
+
+
+def test_a_cordoned_node_finishes_its_part_of_a_shuffle_and_takes_nothing_else(make_rig):
+    rig = make_rig()
+    rig.join("old", "s")
+    rig.join("new", "s")
+    total = rechunk_with_a_straggler(rig)
+    wait_for(lambda: len(started) == 6 and taking_part(rig) == {"old", "new"})
+
+    rig.engine.cordon("old")
+    others = [*rig.client.map(abs, range(40)), rig.client.submit(len, "single")]
+    rig.client.gather(others)
+    assert {name for future in others for name in rig.holders(future)} == {"new"}
+    open_gate()
+    assert total.result(20) == 90
+    wait_for(lambda: rig.drained("old") is Drain.DONE)
+    assert sorted(started) == [*range(6)]
+
+
+def test_a_new_shuffle_leaves_out_cordoned_and_dedicated_nodes(make_rig):
+    rig = make_rig({"one": ONE | {"resources": {"CPU": 4}}, "g1": G1 | {"dedicated": True}})
+    for node, kind in (("old", "one"), ("new", "one"), ("gpu", "g1")):
+        rig.join(node, kind)
+    rig.engine.observe()
+    rig.engine.cordon("old")
+    _total = rechunk_with_a_straggler(rig)
+    assert wait_for(lambda: taking_part(rig)) == {"new"}
+
+
+def test_any_plug_in_can_keep_a_node(make_rig):
+    class Keep(SchedulerPlugin):
+        def valid_workers_downscaling(self, scheduler, workers):
+            return [worker for worker in workers if worker.name != "kept-1"]
+
+    rig = make_rig(engine={"processes": 2})
+    rig.scheduler.add_plugin(Keep())
+    rig.join("kept", "s")
+    rig.join("other", "s")
+    assert {key: member.busy for key, member in rig.members().items()} == {"kept": True, "other": False}
+    assert (rig.drained("kept"), rig.drained("other")) == (Drain.REFUSED, Drain.DONE)
+
+
+def test_a_task_that_is_tied_to_a_worker_keeps_it_until_it_has_run_there(make_rig):
+    rig = make_rig()
+    rig.join("named", "s")
+    rig.join("other", "s")
+    rig.engine.observe()
+    tied = rig.client.submit(counted, rig.client.submit(blocked, 1, workers=["other"]), workers=["named"])
+    wait_for(lambda: started)
+    assert rig.drained("named") is Drain.REFUSED
+
+    rig.engine.cordon("named")
+    open_gate()
+    assert tied.result(20) == 1
+    assert rig.drained("named") is Drain.DONE
+
+
+def test_published_data_and_variables_outlive_their_futures_and_their_node(make_rig):
+    rig = make_rig()
+    rig.join("old", "s")
+    rig.client.publish_dataset(table=rig.client.scatter("published"))
+    Variable("v", rig.client).set(rig.client.scatter("variable"))
+    assert rig.drained("old") is Drain.REFUSED
+
+    rig.join("new", "s")
+    assert rig.drained("old") is Drain.DONE
+    with rig.client.as_current():
+        kept = [rig.client.get_dataset("table"), Variable("v", rig.client).get()]
+    assert rig.client.gather(kept) == ["published", "variable"]
+
+
+def test_a_paused_worker_is_no_place_for_results(make_rig):
+    rig = make_rig()
+    rig.join("old", "s")
+    _held = rig.client.scatter("precious")
+    rig.set_status(rig.worker("paused"), "paused")
+    assert rig.drained("old") is rig.drained("old", "evict") is Drain.REFUSED
+
+
+def test_a_copy_on_a_worker_that_dask_is_retiring_is_no_copy(make_rig):
+    rig = make_rig()
+    rig.join("old", "s")
+    retiring = rig.worker("retiring")
+    _held = rig.client.scatter("precious", broadcast=True)
+    rig.set_status(retiring, "closing_gracefully")
+    assert rig.drained("old") is Drain.REFUSED
+
+
+def test_a_drain_waits_for_a_rebalance(make_rig):
+    rig = make_rig()
+    rig.join("node", "s")
+    rig.run(rig.scheduler._replica_lock.acquire, "rebalance")
+    assert rig.engine.drain("node") is Drain.PENDING
+
+    async def release():
+        rig.scheduler._replica_lock.release("rebalance")
+
+    rig.run(release)
+    assert rig.drained("node") is Drain.DONE
+
+
+def test_an_actor_that_was_taken_back_before_it_started_does_not_keep_the_node(make_rig):
+    rig = make_rig({"one": ONE}, validate=False)
+    rig.join("old", "one")
+    running = rig.client.submit(blocked, 1)
+    wait_for(lambda: started)
+    actor = rig.client.submit(dict, actor=True)
+    wait_for(lambda: any(worker.actors for worker in rig.scheduler.workers.values()))
+    rig.engine.cordon("old")
+    rig.join("new", "one")
+    wait_for(actor.done)
+    open_gate()
+    running.result(30)
+    assert rig.drained("old") is Drain.DONE
+
+
+def test_a_drained_node_at_the_limit_runs_the_tasks_that_its_own_task_waits_for(make_rig, monkeypatch):
+    def parent():
+        blocked("parent")
+        with worker_client() as client:
+            return client.submit(counted, "child").result()
+
+    monkeypatch.setattr(reports, "PATIENCE", 0.3)
+    rig = make_rig(max_workers=1)
+    future = rig.client.submit(parent)
+    rig.tick_until(lambda: started)
+    (node,) = rig.tick_until(lambda: rig.loop.state.fleet.nodes.keys() & rig.instances)
+    rig.loop.overrides.change_drains(add={node})
+    rig.tick_until(lambda: not rig.scheduler.running)
+
+    open_gate()
+    rig.tick_until(future.done)
+    assert (future.result(), started) == ("child", ["parent", "child"])
+    assert any(f"{node} is cordoned" in message for message in rig.events)
+    del future
+    rig.tick_until(lambda: not rig.instances)
+
+
+@pytest.mark.parametrize("direct", [False, True])
+def test_scattering_to_an_empty_cluster_buys_one_node(make_rig, direct):
+    rig = make_rig()
+    with ThreadPoolExecutor() as pool:
+        rig.tick_for(0)
+        scattering = pool.submit(rig.client.scatter, "data", direct=direct, timeout=20)
+        rig.tick_until(scattering.done)
+    assert (scattering.result().result(30), rig.types()) == ("data", ["s"])
+    assert len(rig.said("launch")) == 1
+
+
+def test_a_scatter_outwaits_dasks_default_time_out_for_a_booting_node_but_not_its_own(make_rig):
+    with dask.config.set({"distributed.comm.timeouts.connect": "2s"}):
+        rig = make_rig()
+        rig.is_held, scattered = True, []
+        rig.tick_for(0)
+        threading.Thread(target=lambda: scattered.append(rig.client.scatter("data")), daemon=True).start()
+        rig.tick_until(lambda: rig.instances)
+        with pytest.raises(TimeoutError):
+            rig.client.scatter("impatient", timeout=0.1)
+        rig.tick_for(2.2)
+        rig.join(*rig.instances, "s")
+        assert wait_for(lambda: scattered, 20)[0].result(30) == "data"
+
+
+def test_a_node_stays_while_scattered_data_is_on_its_way_to_it(make_rig):
+    rig = make_rig()
+    worker, arrived, go_on = rig.worker("node"), threading.Event(), threading.Event()
+    store = worker.handlers["update_data"]
+
+    async def slowly(**message):
+        arrived.set()
+        await worker.loop.run_in_executor(None, go_on.wait, 30)
+        return store(**message)
+
+    worker.handlers["update_data"] = slowly
+    rig.engine.observe()
+    with ThreadPoolExecutor() as pool:
+        scattering = pool.submit(rig.client.scatter, "data")
+        arrived.wait(30)
+        answer = rig.engine.drain("node")
+        go_on.set()
+        assert answer is Drain.REFUSED
+        assert scattering.result().result(30) == "data"
