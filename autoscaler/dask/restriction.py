@@ -1,6 +1,7 @@
 """Restricts one task of a `dask.delayed` graph."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from dask.base import tokenize
@@ -21,11 +22,73 @@ def restrict(task: Any, resources: Mapping[str, float | str] | None = None, *, m
         raise BadInput(f"expected the result of calling a dask.delayed function, got {shown(task)}")
     (below,) = task.__dask_layers__()
     inherited = task.dask.layers[below].annotations if isinstance(task.dask, HighLevelGraph) else None
-    added = ({"resources": _amounts(resources)} if resources else {}) | ({"movable": True} if movable else {})
+    amounts = _amounts(resources) if resources else {}
+    added = ({"resources": amounts} if resources else {}) | ({"movable": True} if movable else {})
+    call = _checked(task.dask[task.key], amounts) if resources else task.dask[task.key]
     # Annotations belong to layers, and the task may share its own with others, so it is repeated in one on top.
-    layer = MaterializedLayer({task.key: task.dask[task.key]}, annotations={**(inherited or {}), **added})
+    layer = MaterializedLayer({task.key: call}, annotations={**(inherited or {}), **added})
     name = f"restricted-{tokenize(task.key, below, added)}"
-    return Delayed(task.key, HighLevelGraph.from_collections(name, layer, [task]), length=task._length, layer=name)
+    graph = HighLevelGraph.from_collections(name, layer, [task])
+    # Dask reads a key from whichever layer it meets first.
+    own = {
+        label: MaterializedLayer({task.key: call}, annotations=each.annotations)
+        for label, each in graph.layers.items()
+        if isinstance(each, MaterializedLayer) and len(each) == 1 and task.key in each
+    }
+    graph = HighLevelGraph({**graph.layers, **own}, graph.dependencies)
+    return Delayed(task.key, graph, length=task._length, layer=name)
+
+
+def _checked(call: Any, resources: dict[str, float]) -> Any:
+    """Data frames drop annotations, and so do arrays when they are optimised, so the task checks for itself."""
+
+    def restricted(_: None, result: Any) -> Any:
+        return result
+
+    is_tuple = isinstance(call, tuple) and bool(call) and callable(call[0])  # a task, as older versions write it
+    function = call[0] if is_tuple else getattr(call, "func", None)
+    if getattr(function, "__code__", None) is restricted.__code__:
+        return _checked(call[2] if is_tuple else call.args[1], resources)
+    # A worker awaits a coroutine only if it is the task's own function.
+    if function is None or inspect.iscoroutinefunction(function) or not resources:
+        return call
+    if is_tuple:
+        return restricted, (_make_check(resources),), call
+    from dask.task_spec import Task
+
+    return Task(call.key, restricted, Task(None, _make_check(resources)), call)
+
+
+def _make_check(resources: dict[str, float]) -> Callable[[], None]:
+    """Closures are pickled whole, so that neither the workers nor the scheduler need this package."""
+
+    def restrict_on_scheduler(key: Any, address: str, dask_scheduler: Any) -> None:
+        task = dask_scheduler.tasks.get(key)
+        if task and task.processing_on and task.processing_on.address == address:
+            # Only once it is off the worker, or the scheduler would take back resources that it never gave.
+            further = dask_scheduler.transition(key, "released", "autoscaler-restrict")
+            task.resource_restrictions = {**(task.resource_restrictions or {}), **resources}
+            dask_scheduler.transitions(further, "autoscaler-restrict")
+
+    def check() -> None:
+        from distributed import Reschedule, get_worker
+        from distributed.protocol.pickle import dumps
+        from distributed.utils import sync
+
+        try:
+            worker = get_worker()
+        except ValueError:
+            return  # one of Dask's local schedulers
+        key = worker.get_current_task()
+        if resources.keys() <= (worker.state.tasks[key].resource_restrictions or {}).keys():
+            return
+        function, arguments = dumps(restrict_on_scheduler), dumps((key, worker.address))
+        answer = sync(worker.loop, worker.scheduler.run_function, function=function, args=arguments)
+        if answer["status"] != "OK":
+            raise RuntimeError(f"Dask has dropped this task's restriction to {resources}: {answer['exception_text']}")
+        raise Reschedule
+
+    return check
 
 
 def _amounts(resources: object) -> dict[str, float]:

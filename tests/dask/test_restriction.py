@@ -2,8 +2,7 @@ import pytest
 
 pytest.importorskip("distributed", reason="Dask is not installed")
 
-from dask import delayed
-from dask.base import collections_to_expr
+from dask import base, delayed
 
 from autoscaler.dask import restrict
 from autoscaler.model.errors import BadInput
@@ -11,7 +10,9 @@ from autoscaler.model.errors import BadInput
 
 def annotations_of(*outputs, **options):
     """As the scheduler will read them."""
-    return collections_to_expr(list(outputs), **options).optimize().__dask_annotations__()
+    if not hasattr(base, "collections_to_expr"):
+        pytest.skip("this Dask has no expressions to read annotations from")
+    return base.collections_to_expr(list(outputs), **options).optimize().__dask_annotations__()
 
 
 @pytest.mark.parametrize(
@@ -65,3 +66,32 @@ def test_one_block_of_an_array_can_be_restricted():
 def test_bad_arguments_are_refused(task, resources, message):
     with pytest.raises(BadInput, match=message):
         restrict(task, resources)
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize("optimize_graph", [False, True])
+@pytest.mark.parametrize("collection", ["dataframe", "array"])
+def test_a_restriction_that_dask_drops_holds_all_the_same(tmp_path, collection, optimize_graph):
+    module = pytest.importorskip(f"dask.{collection}")
+    from tests.support.dask_rig import G1, S, rigs
+
+    def where():
+        import pandas
+        from distributed import get_worker
+
+        with (tmp_path / "runs").open("a") as log:
+            log.write(get_worker().name.split(".")[0])
+        frame = pandas.DataFrame({"a": [7]})
+        return frame if collection == "dataframe" else frame.to_numpy()
+
+    task = restrict(restrict(delayed(where)(), {"overridden": 1}), {"GPU": 1})
+    built = (
+        module.from_delayed([task], {"a": int}).a
+        if collection == "dataframe"
+        else module.from_delayed(task, (1, 1), int)
+    )
+    with rigs(tmp_path) as make_rig:
+        rig = make_rig({"s": S, "g1": G1})
+        total = rig.client.compute((built + 1).sum(), optimize_graph=optimize_graph)
+        rig.tick_until(total.done)
+        assert (total.result(), (tmp_path / "runs").read_text()) == (8, "g1")
