@@ -1,4 +1,5 @@
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -37,10 +38,14 @@ class ShareCapacity:
     def __call__(self, tune_controller: Any, trial: Any, result: dict[str, Any], scheduler: Any) -> Any:
         """The trial's new PlacementGroupFactory, or None to leave it running."""
         # Late, so that this package can be imported without Ray.
+        from autoscaler.tune.experiment import missing_internals
         from autoscaler.tune.resizer import Resizer
 
         resizer = scheduler.choose_trial_to_run
         if not isinstance(resizer, Resizer):
+            if missing := missing_internals(tune_controller):
+                warnings.warn(f"trials keep their sizes: this version of Tune lacks {', '.join(missing)}", stacklevel=1)
+                return None
             if self._to == "best" and not (self.metric and self.mode):
                 raise BadInput("to='best' needs the experiment's metric and mode: set them in TuneConfig")
             score = self._score if self._to == "best" else None

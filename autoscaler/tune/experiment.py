@@ -14,6 +14,15 @@ from autoscaler.model.demand import Shape
 from autoscaler.model.labels import Selector
 
 _ABANDONED_AFTER = 30.0
+_OF_CONTROLLER = ("_trial_to_actor", "_stopping_actors", "_set_trial_status", "_unstage_trial_with_resources")
+_OF_ACTOR_MANAGER = ("_resource_request_to_pending_actors", "_live_actors_to_ray_actors_resources")
+
+
+def missing_internals(controller: Any) -> list[str]:
+    """Those that resizing needs and this version of Tune lacks."""
+    controller = getattr(controller, "_tune_controller", controller)
+    owners = ((controller, _OF_CONTROLLER), (getattr(controller, "_actor_manager", None), _OF_ACTOR_MANAGER))
+    return [name for owner, names in owners for name in names if not hasattr(owner, name)]
 
 
 def shapes_of(factory: Any) -> tuple[Shape, ...]:

@@ -14,7 +14,7 @@ from autoscaler.model.amounts import CPU, GPU, UNIT, Resources
 from autoscaler.model.errors import AutoscalerError
 from autoscaler.tune.experiment import Experiment, Reservation, can_pause, resized, shapes_of
 from autoscaler.tune.shares import Ladder
-from autoscaler.tune.wishes import TrialView, Wish, wishes
+from autoscaler.tune.targets import Target, TrialView, targets
 
 Score = Callable[[Mapping[str, Any]], float | None]
 
@@ -46,32 +46,39 @@ class Resizer:
         shapes = shapes_of(self._base)
         step = step or Resources({GPU if any(GPU in shape.resources for shape in shapes) else CPU: UNIT})
         self._ladder = Ladder(shapes, step, at_most, on_one_node=self._base.strategy == "STRICT_PACK")
-        self._wishes: dict[str, tuple[Wish, float]] = {}  # each with the time since which it has stood
+        self._resumable: set[str] = set()
+        self._clear()
+
+    def _clear(self) -> None:
+        self._targets: dict[str, tuple[Target, float]] = {}  # each with the time since which it has stood
         self._reservations: dict[Any, Reservation] = {}
         self._moves: dict[Any, _Move] = {}
-        self._resumable: set[str] = set()
         self._waiting_since: dict[Any, float] = {}
-        self._reviewed_at, self._is_blind = -math.inf, False
+        self._reviewed_at, self._lacks_loop = -math.inf, False
 
     def __getstate__(self) -> dict[str, Any]:
         """What is under way ends with its driver."""
-        return {**vars(self), "_wishes": {}, "_reservations": {}, "_moves": {}, "_waiting_since": {}, "_reviewed_at": 0}
+        return {**vars(self), "_targets": {}, "_reservations": {}, "_moves": {}, "_waiting_since": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._clear()
 
     def on_result(self, controller: Any, trial: Any, result: dict[str, Any]) -> Any:
         if not can_pause(trial, result) or trial in self._moves:
             return None
         self._resumable.add(trial.trial_id)
-        experiment, wish = Experiment(controller), self._settled_wish(trial)
+        experiment, target = Experiment(controller), self._settled_target(trial)
         if (reservation := self._reservations.get(trial)) and reservation.held():
-            wish = Wish(reservation.level)
-        if wish is None or wish.needs_reservation or wish.level == (level := self._level_of(trial)):
+            target = Target(reservation.level)
+        if target is None or target.needs_reservation or target.level == (level := self._level_of(trial)):
             return None
-        if wish.level > level and any(map(experiment.is_waiting, experiment.live_trials())):
+        if target.level > level and any(map(experiment.is_waiting, experiment.live_trials())):
             return None
-        self._moves[trial] = _Move(wish.level, level, experiment.actor_of(trial))
-        # The others' wishes may have counted on the same room.
-        self._wishes = {name: each for name, each in self._wishes.items() if each[0].needs_reservation}
-        return self._factory(wish.level)
+        self._moves[trial] = _Move(target.level, level, experiment.actor_of(trial))
+        # The others' targets may have counted on the same room.
+        self._targets = {name: each for name, each in self._targets.items() if each[0].needs_reservation}
+        return self._factory(target.level)
 
     def __call__(self, controller: Any, **options: Any) -> Any:
         chosen = type(self._scheduler).choose_trial_to_run(self._scheduler, controller, **options)
@@ -125,26 +132,26 @@ class Resizer:
             is_wanted = trial.status == trial.RUNNING and not is_anyone_waiting
             if reservation.has_ended or not (is_wanted or trial in self._moves):
                 self._release(trial)
-        now, wished = time.monotonic(), self._wished(experiment, trials)
-        self._wishes = {
-            name: old if (old := self._wishes.get(name)) and old[0] == wish else (wish, now)
-            for name, wish in wished.items()
+        now, planned = time.monotonic(), self._planned(experiment, trials)
+        self._targets = {
+            name: old if (old := self._targets.get(name)) and old[0] == target else (target, now)
+            for name, target in planned.items()
         }
         for trial in trials:
-            if (wish := self._settled_wish(trial)) and wish.needs_reservation and trial not in self._reservations:
-                self._reservations[trial] = Reservation(self._factory(wish.level), wish.level)
+            if (target := self._settled_target(trial)) and target.needs_reservation and trial not in self._reservations:
+                self._reservations[trial] = Reservation(self._factory(target.level), target.level)
 
-    def _wished(self, experiment: Experiment, trials: list[Any]) -> dict[str, Wish]:
+    def _planned(self, experiment: Experiment, trials: list[Any]) -> dict[str, Target]:
         try:
             capacity = get_capacity()
         except AutoscalerError as error:
-            if not self._is_blind:
+            if not self._lacks_loop:
                 log.warning("trials keep their sizes for now: %s", error)
-            self._is_blind = True
+            self._lacks_loop = True
             return {}
-        self._is_blind = False
+        self._lacks_loop = False
         views = [self._view(experiment, trial) for trial in trials]
-        return wishes(capacity, self._ladder, views, by_score=self._score is not None)
+        return targets(capacity, self._ladder, views, by_score=self._score is not None)
 
     def _view(self, experiment: Experiment, trial: Any) -> TrialView:
         reservation = self._reservations.get(trial)
@@ -160,9 +167,9 @@ class Resizer:
             reserved=reservation.held() if reservation else (),
         )
 
-    def _settled_wish(self, trial: Any) -> Wish | None:
-        wish, since = self._wishes.get(trial.trial_id, (None, 0.0))
-        return wish if time.monotonic() - since >= self._settle else None
+    def _settled_target(self, trial: Any) -> Target | None:
+        target, since = self._targets.get(trial.trial_id, (None, 0.0))
+        return target if time.monotonic() - since >= self._settle else None
 
     def _release(self, trial: Any) -> None:
         if reservation := self._reservations.pop(trial, None):

@@ -1,9 +1,11 @@
 """Real Tune runs, on a cluster that `autoscaler run` scales."""
 
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import pytest
 
+from autoscaler.tune import ShareCapacity
 from tests.support.processes import running_loop
 from tests.support.ray_cluster import NEEDS_RAY, cluster_file, ray_head
 
@@ -124,6 +126,13 @@ answer = Watcher.sizes
 def head():
     with ray_head() as head:
         yield head
+
+
+def test_with_a_tune_that_lacks_what_is_needed_trials_run_on_at_their_sizes():
+    scheduler = SimpleNamespace(choose_trial_to_run=None)
+    with pytest.warns(UserWarning, match="trials keep their sizes: this version of Tune lacks _trial_to_actor"):
+        assert ShareCapacity()(object(), None, {}, scheduler) is None
+    assert scheduler.choose_trial_to_run is None
 
 
 def test_a_trial_grows_on_a_node_bought_for_it_and_goes_on_from_its_checkpoint(head, tmp_path):

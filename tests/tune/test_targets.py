@@ -10,7 +10,7 @@ from autoscaler.model.demand import Shape
 from autoscaler.tune import ShareCapacity
 from autoscaler.tune.reach import Reach
 from autoscaler.tune.shares import Ladder, even_levels
-from autoscaler.tune.wishes import TrialView, Wish, wishes
+from autoscaler.tune.targets import Target, TrialView, targets
 from tests.support.capacities import capacity
 
 TYPES = {"two": {"resources": {"CPU": 2}, "price": 0.1}, "four": {"resources": {"CPU": 4}, "price": 0.3}}
@@ -32,64 +32,64 @@ def waiting(count):
     return [TrialView(f"w{number}", waiting=True) for number in range(count)]
 
 
-def wished(now, trials, sizes=None, by_score=False):
-    return wishes(now, sizes or ladder(), trials, by_score)
+def planned(now, trials, sizes=None, by_score=False):
+    return targets(now, sizes or ladder(), trials, by_score)
 
 
 def test_a_trial_grows_to_the_largest_type_and_never_to_a_sum_of_nodes():
     now = capacity(TYPES, [("a", "two", {})])
-    assert wished(now, [running("t", "a", first=2)], ladder(2)) == {"t": Wish(2, needs_reservation=True)}
-    assert wished(now, [running("t", "a", first=2)], ladder(2, at_most=3)) == {"t": Wish(1, needs_reservation=True)}
-    assert wished(now, [running("t", "a", first=2)], ladder(2, step=3)) == {}
+    assert planned(now, [running("t", "a", first=2)], ladder(2)) == {"t": Target(2, needs_reservation=True)}
+    assert planned(now, [running("t", "a", first=2)], ladder(2, at_most=3)) == {"t": Target(1, needs_reservation=True)}
+    assert planned(now, [running("t", "a", first=2)], ladder(2, step=3)) == {}
 
 
 @pytest.mark.parametrize("limits", [{"max_workers": 1}, {"max_hourly_cost": 0.39}])
 def test_no_growth_past_the_limits(limits):
-    assert wished(capacity(TYPES, [("a", "two", {})], **limits), [running("t", "a", first=2)], ladder(2)) == {}
+    assert planned(capacity(TYPES, [("a", "two", {})], **limits), [running("t", "a", first=2)], ladder(2)) == {}
 
 
 def test_room_beside_the_trial_is_used_before_a_node_is_bought():
-    assert wished(capacity(TYPES, [("a", "four", {"CPU": 3})]), [running("t", "a")]) == {"t": Wish(3)}
+    assert planned(capacity(TYPES, [("a", "four", {"CPU": 3})]), [running("t", "a")]) == {"t": Target(3)}
 
 
 def test_other_programs_work_is_not_shared_out():
     now = capacity(TYPES, [("a", "four", {"CPU": 1})], max_workers=1)
-    assert wished(now, [running("t", "a")]) == {"t": Wish(1)}
+    assert planned(now, [running("t", "a")]) == {"t": Target(1)}
 
 
 def test_gpu_and_dedicated_types_are_not_bought_for_their_cpus():
     special = {"gpu": {"resources": {"CPU": 96, "GPU": 8}}, "own": {"resources": {"CPU": 64}, "dedicated": True}}
     now = capacity(TYPES | special, [("a", "two", {"CPU": 1})])
-    assert wished(now, [running("t", "a")])["t"].level == 3
+    assert planned(now, [running("t", "a")])["t"].level == 3
 
 
 def test_two_trials_do_not_count_on_the_same_last_node():
     now = capacity(TYPES, [("a", "two", {}), ("b", "two", {})], max_workers=3)
     trials = [running("s", "a", first=2), running("t", "b", first=2)]
-    assert wished(now, trials, ladder(2)) == {"s": Wish(2, needs_reservation=True)}
+    assert planned(now, trials, ladder(2)) == {"s": Target(2, needs_reservation=True)}
     trials[1] = running("t", "b", first=2, reserved_level=2)
-    assert wished(now, trials, ladder(2)) == {}
+    assert planned(now, trials, ladder(2)) == {}
 
 
 def test_the_best_trial_gets_the_room_and_a_worse_one_gives_it_up():
     roomy = capacity(TYPES, [("a", "four", {"CPU": 2})], max_workers=1)
     trials = [running("s", "a", score=1), running("t", "a", score=2)]
-    assert wished(roomy, trials) == {"s": Wish(1), "t": Wish(1)}
-    assert wished(roomy, trials, by_score=True) == {"t": Wish(2)}
+    assert planned(roomy, trials) == {"s": Target(1), "t": Target(1)}
+    assert planned(roomy, trials, by_score=True) == {"t": Target(2)}
     full = capacity(TYPES, [("a", "four", {})], max_workers=1)
-    assert wished(full, [running("s", "a", 2, score=1), trials[1]], by_score=True) == {"s": Wish(0)}
+    assert planned(full, [running("s", "a", 2, score=1), trials[1]], by_score=True) == {"s": Target(0)}
 
 
 def test_trials_shrink_for_waiting_ones_only_where_no_node_can_be_bought():
     nodes, large = [("a", "four", {})], running("t", "a", 3)
-    assert wished(capacity(TYPES, nodes), [large, *waiting(70)]) == {}
-    assert wished(capacity(TYPES, nodes, max_workers=1), [large, *waiting(1)]) == {"t": Wish(1)}
-    assert wished(capacity(TYPES, nodes, max_workers=1), [large, *waiting(70)]) == {"t": Wish(0)}
+    assert planned(capacity(TYPES, nodes), [large, *waiting(70)]) == {}
+    assert planned(capacity(TYPES, nodes, max_workers=1), [large, *waiting(1)]) == {"t": Target(1)}
+    assert planned(capacity(TYPES, nodes, max_workers=1), [large, *waiting(70)]) == {"t": Target(0)}
 
 
 def test_nothing_grows_while_trials_wait():
     now = capacity(TYPES, [("a", "four", {"CPU": 1})], max_workers=1)
-    assert wished(now, [*(running(name, "a") for name in "rst"), *waiting(70)]) == {}
+    assert planned(now, [*(running(name, "a") for name in "rst"), *waiting(70)]) == {}
 
 
 def test_a_group_grows_in_the_bundle_that_has_the_resource():

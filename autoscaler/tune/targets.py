@@ -24,15 +24,15 @@ class TrialView:
 
 
 @dataclass(frozen=True)
-class Wish:
+class Target:
     level: int
     needs_reservation: bool = False
 
 
-def wishes(capacity: Capacity, ladder: Ladder, trials: Sequence[TrialView], by_score: bool) -> dict[str, Wish]:
+def targets(capacity: Capacity, ladder: Ladder, trials: Sequence[TrialView], by_score: bool) -> dict[str, Target]:
     shares = _shares(capacity, ladder, trials, by_score)
     running = [trial for trial in trials if trial.running]
-    shrinking = {trial.id: Wish(shares[trial.id]) for trial in running if shares[trial.id] < trial.level}
+    shrinking = {trial.id: Target(shares[trial.id]) for trial in running if shares[trial.id] < trial.level}
     waiting = [trial.level for trial in trials if trial.waiting]
     reach = Reach.with_purchases(capacity, {}, ladder.bundles([0]))
     if waiting:
@@ -40,14 +40,14 @@ def wishes(capacity: Capacity, ladder: Ladder, trials: Sequence[TrialView], by_s
             return {}
         # The shares suppose an ideal packing. Where only the real one is in the way, the largest trial gives way.
         largest = max(running, key=lambda trial: trial.level, default=None)
-        return shrinking or ({largest.id: Wish(0)} if largest and largest.level else {})
+        return shrinking or ({largest.id: Target(0)} if largest and largest.level else {})
     short = [trial for trial in running if shares[trial.id] > trial.level and trial.reserved_level is None]
     coming = [trial.reserved_level for trial in trials if trial.reserved_level is not None and not trial.reserved]
-    growing: dict[str, Wish] = {}
+    growing: dict[str, Target] = {}
     for trial in sorted(short, key=lambda trial: (-shares[trial.id], trial.id)):
-        if wish := _growth(reach, ladder, trial, shares[trial.id], coming):
-            growing[trial.id] = wish
-            coming.append(wish.level)
+        if target := _growth(reach, ladder, trial, shares[trial.id], coming):
+            growing[trial.id] = target
+            coming.append(target.level)
     # A pause costs time, so a trial keeps what it has over its share until another needs it.
     return growing | (shrinking if short else {})
 
@@ -66,12 +66,12 @@ def _shares(capacity: Capacity, ladder: Ladder, trials: Sequence[TrialView], by_
     return {trial.id: level for trial, level in zip(order, levels, strict=True)}
 
 
-def _growth(reach: Reach, ladder: Ladder, trial: TrialView, share: int, coming: Sequence[int]) -> Wish | None:
+def _growth(reach: Reach, ladder: Ladder, trial: TrialView, share: int, coming: Sequence[int]) -> Target | None:
     """The most of its share that it can have in room that is there, its own too, or else in new room beside its own."""
     there = Reach.now(reach.capacity, _by_node(trial.held))
     in_place = highest(trial.level, share, lambda level: there.holds(ladder.bundles([level])))
     beside = highest(in_place, share, lambda level: reach.holds(ladder.bundles([*coming, level])))
-    return Wish(beside, needs_reservation=beside > in_place) if beside > trial.level else None
+    return Target(beside, needs_reservation=beside > in_place) if beside > trial.level else None
 
 
 def _by_node(placed: Iterable[tuple[str, Resources]]) -> Held:
