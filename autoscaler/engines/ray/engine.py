@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from autoscaler.control.ports.engine import Drain, Engine, EngineContext, Observation, Report
 from autoscaler.engines.ray import versions
+from autoscaler.engines.ray.drains import Drains
 from autoscaler.engines.ray.head import ray_software
 from autoscaler.engines.ray.joining import join_script
 from autoscaler.engines.ray.link import Link
@@ -22,8 +23,6 @@ from autoscaler.planner.snapshot import Snapshot
 # A raylet takes up to a minute to give up on its old head, and then has to start again.
 REJOIN_GRACE = 150.0
 REPORT_LAG = 1.25  # the head learns of a node's free room about a second late
-# A cordon has no deadline. Told none, Train would restart its job after two minutes, and an older Serve stop at once.
-FAR_DEADLINE = 10 * 365 * 86400.0
 
 
 class RayEngine(Engine):
@@ -48,8 +47,7 @@ class RayEngine(Engine):
         self._snapshot: Snapshot | None = None  # of the last plan
         self._totals: dict[str, int] = {}  # as the head has them
         self._requests = RequestFilter()
-        self._deadlines: dict[str, float] = {}  # of the nodes that are closed to new work
-        self._let_go: dict[str, set[str]] = {}  # by node: the raylets that agreed to end
+        self._drains = Drains(self._link, context.clock)
         self._session: str | None = None
         self._waiting: set[Shape] = set()
         self._nodes: Mapping[str, list[Plain]] = {}
@@ -70,7 +68,7 @@ class RayEngine(Engine):
         self._require_supported(state["version"] or self._version, "the head")
         nodes, now = live_nodes(state), self._context.clock.now()
         if state["session"] != self._session:
-            self._deadlines = {}  # raylets that join a new head are open, until the loop closes them again
+            self._drains.head_restarted()
             launched = [name for name, raylets in self._nodes.items() if raylets[0]["instance_id"]]
             self._awaited = dict.fromkeys((*self._awaited, *launched), now + REJOIN_GRACE)
         self._awaited = {name: end for name, end in list(self._awaited.items()) if name not in nodes and now < end}
@@ -80,10 +78,11 @@ class RayEngine(Engine):
         if self._address.is_this_machine:
             heads = (node["ip"] for node in state["nodes"] if HEAD in node["total"])
             self._head_host = next((f"[{ip}]" if ":" in ip else ip for ip in heads), self._head_host)
+        self._drains.retry_cordons(nodes)
         seen = observation_of(state, self._types)
         # A requeued job keeps its id, and its last raylet is still listed while it boots.
         departed = frozenset(name for name in departed_nodes(state) if not self._context.is_booting(name))
-        warnings = (*self._warnings(state), *seen.warnings)
+        warnings = (*self._warnings(state), *self._drains.warnings(), *seen.warnings)
         return replace(seen, warnings=warnings, unheard=bool(self._awaited), departed=departed)
 
     def drain(self, node_id: str) -> Drain:
@@ -91,27 +90,13 @@ class RayEngine(Engine):
         state = self._link.call("raylets", instance_id=node_id)
         if node_id in self._awaited or self._session not in (None, state["session"]):
             return Drain.PENDING
-        for raylet in live_nodes(state).get(node_id, ()):
-            if raylet["ray_id"] in self._let_go.get(node_id, ()):
-                continue
-            # Ray accepts any drain of a node that is closed already, however busy. It departs once it is idle.
-            is_closed = raylet["status"] == "DRAINING" or node_id in self._deadlines
-            if is_closed or HEAD in raylet["total"] or not self._link.call("drain", ray_id=raylet["ray_id"]):
-                return Drain.REFUSED
-            self._let_go.setdefault(node_id, set()).add(raylet["ray_id"])
-        return Drain.DONE
+        return Drain.DONE if self._drains.if_idle(node_id, live_nodes(state).get(node_id, ())) else Drain.REFUSED
 
     def cordon(self, node_id: str) -> None:
-        """Ray has no way back from this: the raylet ends as soon as it is idle."""
-        self.evacuate(node_id, self._context.clock.now() + FAR_DEADLINE)
+        self._drains.cordon(node_id, self._nodes)
 
     def evacuate(self, node_id: str, deadline: float) -> None:
-        """Train and Serve stop what still runs there at the deadline. Ray keeps the last that it is told."""
-        deadline = self._deadlines[node_id] = min(deadline, self._deadlines.get(node_id, deadline))
-        in_epoch = time.time() + max(0.0, deadline - self._context.clock.now())
-        for raylet in self._nodes.get(node_id, ()):
-            if HEAD not in raylet["total"]:
-                self._link.call("drain", ray_id=raylet["ray_id"], deadline=in_epoch)
+        self._drains.close(node_id, self._nodes.get(node_id, ()), deadline)
 
     def join_script(self, kind: InstanceType) -> str:
         written = self._settings.worker_address
@@ -130,8 +115,7 @@ class RayEngine(Engine):
 
     def forget(self, node_id: str) -> None:
         self._awaited.pop(node_id, None)
-        self._deadlines.pop(node_id, None)
-        self._let_go.pop(node_id, None)
+        self._drains.forget(node_id)
 
     def report(self, report: Report) -> None:
         self._types = tuple(offer.type for offer in report.snapshot.types)

@@ -4,6 +4,7 @@ This runs as a process of its own, which answers lines of JSON: Ray's client end
 away, reads its token once, and cannot follow a restarted head. It imports nothing from this project.
 """
 
+import asyncio
 import json
 import os
 import sys
@@ -79,7 +80,9 @@ class Gcs:
         self._v2_flag = _raylet.GCS_AUTOSCALER_V2_ENABLED_KEY.encode()
         self._totals_key = _raylet.GCS_AUTOSCALER_CLUSTER_CONFIG_KEY.encode()
         self._v2_namespace = _raylet.GCS_AUTOSCALER_STATE_NAMESPACE.encode()
-        self._has_set_v2_flag = False
+        self._has_set_v2_flag = self._uses_constraints = False
+        self._constraints: list[Any] = []
+        self._stored_request: bytes | None = None
         self._totals: dict[str, int] | None = None
         self._records: dict[bytes, Any] = {}  # of the node table, by Ray's id
         metadata = json.loads(self._stored(b"CLUSTER_METADATA", b"cluster") or "{}")
@@ -93,7 +96,6 @@ class Gcs:
         state = self._state()
         if any(map(self._lacks_record, state.node_states)):
             self._records = {each.node_id: each for each in self._client.get_all_node_info(_TIMEOUT).values()}
-        requested = [each for constraint in state.cluster_resource_constraints for each in constraint.resource_requests]
         return {
             **self._head,
             # Every node has a label. A head that leaves those out leaves out the selectors too.
@@ -102,15 +104,22 @@ class Gcs:
             "nodes": [self._node(node) for node in state.node_states],
             "pending": [_bundle(each.request, each.count) for each in state.pending_resource_requests],
             "groups": [_group(gang) for gang in state.pending_gang_resource_requests],
-            "requested": [_bundle(each.request, each.count) for each in requested]
-            if state.cluster_resource_constraints
-            else self._requested_the_old_way(),
+            "requested": self._requested(list(state.cluster_resource_constraints)),
         }
 
     def raylets(self, instance_id: str) -> dict[str, Any]:
         state = self._state()
         nodes = [self._node(node) for node in state.node_states if node.instance_id == instance_id]
         return {"session": state.cluster_session_name, "nodes": nodes}
+
+    def raylets_with_data_pools(self) -> list[str]:
+        """Those that have, or are starting, an actor of one of Data's pools."""
+
+        async def actors(state: str) -> Any:
+            return (await self._client.async_get_all_actor_info(actor_state_name=state, timeout=_TIMEOUT)).values()
+
+        found = (actor for state in ("PENDING_CREATION", "RESTARTING", "ALIVE") for actor in asyncio.run(actors(state)))
+        return [actor.node_id.hex() for actor in found if actor.class_name.lstrip("_").startswith("MapWorker")]
 
     def drain(self, ray_id: str, deadline: float | None = None) -> bool:
         """With no deadline a busy node refuses. With one it takes no new work, and ends once it is idle."""
@@ -160,10 +169,19 @@ class Gcs:
             "labels": dict(node.labels or (record.labels if record else {})),
         }
 
-    def _requested_the_old_way(self) -> list[dict[str, Any]]:
-        """By a driver that connected before the first report. Some versions wrap each bundle."""
-        stored = json.loads(self._stored(b"autoscaler_resource_request") or "[]")
-        bundles = (each["resources"] if isinstance(each.get("resources"), dict) else each for each in stored)
+    def _requested(self, constraints: list[Any]) -> list[dict[str, Any]]:
+        """A process that connected before the first report stores its request elsewhere. The later one counts."""
+        stored = self._stored(b"autoscaler_resource_request")
+        if constraints != self._constraints:
+            self._uses_constraints = bool(constraints)
+        elif stored != self._stored_request:
+            self._uses_constraints = False
+        self._constraints, self._stored_request = constraints, stored
+        if self._uses_constraints:
+            return [_bundle(each.request, each.count) for one in constraints for each in one.resource_requests]
+        # Some versions wrap each bundle.
+        entries = json.loads(stored or "[]")
+        bundles = (each["resources"] if isinstance(each.get("resources"), dict) else each for each in entries)
         return [{"resources": bundle, "selectors": [], "count": 1} for bundle in bundles]
 
     def _stored(self, key: bytes, namespace: bytes | None = None) -> Any:

@@ -7,6 +7,7 @@ import sys
 import time
 import uuid
 from contextlib import ExitStack, closing
+from importlib.util import find_spec
 
 import psutil
 import pytest
@@ -223,7 +224,9 @@ def test_every_kind_of_demand_is_read_and_reports_reach_ray_status(rig):
         request_resources(bundles=[{"CPU": 2}], bundle_label_selectors=[{"team": "ml"}])
     """)
     assert rig.engine.observe().requests[0].bundles == ((shape({"team": "ml"}, CPU=2), 1),)
-    rig.run("request_resources()")
+    rig.run("ray.autoscaler.v2.utils.cached_is_autoscaler_v2 = False; request_resources(num_cpus=5)")
+    assert rig.engine.observe().requests[0].bundles == ((shape(CPU=1), 5),)
+    rig.run("request_resources(); ray.autoscaler.v2.utils.cached_is_autoscaler_v2 = None; request_resources()")
     rig.seen(lambda now: not (now.demand or now.gangs or now.requests))
 
 
@@ -322,3 +325,31 @@ def test_a_node_joins_a_restarted_head_and_nothing_is_let_go_meanwhile(rig, tmp_
     raylet.kill()  # as it does by itself, a minute or so later
     wait_for(lambda: member(rig, node_id), 150)
     assert rig.nodes[node_id].poll() is None
+
+
+# Last, as Data leaves an actor behind that keeps replacing the head's request.
+@pytest.mark.skipif(not find_spec("pyarrow"), reason="Ray Data is not installed (ray[data])")
+def test_a_cordon_does_not_stall_a_data_job_whose_only_actor_is_on_the_node(rig, tmp_path):
+    node_id = rig.join()
+    rig.run(f"""
+        import pathlib, threading, time, ray.data
+        folder, rows = pathlib.Path({str(tmp_path)!r}), []
+        class Slow:
+            def __call__(self, batch):
+                (folder / "started").touch()
+                while not (folder / "finish").exists():
+                    time.sleep(0.1)
+                time.sleep(0.3)
+                return batch
+        job = ray.data.from_items(list(range(12)), override_num_blocks=12)
+        job = job.map_batches(Slow, batch_size=None, compute=ray.data.ActorPoolStrategy(size=1))
+        threading.Thread(target=lambda: rows.extend(job.take_all())).start()
+    """)
+    wait_for((tmp_path / "started").exists, 200)
+    rig.engine.cordon(node_id)
+    warnings = rig.engine.observe().warnings
+    (tmp_path / "finish").touch()
+    wait_for(lambda: rig.run("answer = len(rows)") == 12)
+    assert any(f"{node_id} takes work until its Ray Data job is done" in each for each in warnings)
+    rig.run("del job")
+    rig.seen(lambda now: node_id in now.departed)
