@@ -14,7 +14,7 @@ from unittest import mock
 import psutil
 import pytest
 
-from tests.support.processes import free_port, wait_for
+from tests.support.processes import free_port, wait_for, write_yaml
 
 NEEDS_RAY = [pytest.mark.engine, pytest.mark.skipif(not find_spec("ray"), reason="Ray is not installed (extra: ray)")]
 # Of the head, the workers and the drivers. Another environment's shows the loop against a Ray that is not its own.
@@ -60,25 +60,27 @@ def end_session(process):
 
 
 class Head:
-    def __init__(self, folder, options):
-        self.folder, self._options, self.port = folder, options, free_port()
-        self.address = f"{HOST}:{self.port}"
+    def __init__(self, folder, options, rays_autoscaler):
+        self.folder, self._options, self.port = folder, [*options], free_port()
+        self.address, self._variables = f"{HOST}:{self.port}", {}
+        if rays_autoscaler:
+            file, self._variables = rays_autoscaler
+            file = {**file, "provider": {**file["provider"], "gcs_address": self.address}}
+            self._options.append(f"--autoscaling-config={write_yaml(folder / 'cluster.yaml', file)}")
+        else:
+            self._options.append("--no-monitor")
 
     def start(self):
-        command = [
-            RAY,
-            "start",
-            "--block",
-            "--head",
-            "--no-monitor",
-            f"--node-ip-address={HOST}",
-            f"--port={self.port}",
-        ]
+        command = [RAY, "start", "--block", "--head", f"--node-ip-address={HOST}", f"--port={self.port}"]
         command += ["--include-dashboard=false", "--dashboard-agent-listen-port=0", "--num-cpus=0", *LIGHT_WORKERS]
         log = self.folder / "head.log"
         with log.open("w") as file:
             self._process = subprocess.Popen(
-                [*command, *self._options], stdout=file, stderr=file, start_new_session=True
+                [*command, *self._options],
+                env=os.environ | self._variables,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
             )
         wait_for(lambda: "--block" in log.read_text() or self._process.poll() is not None, 180, log.read_text)
         assert self._process.poll() is None, log.read_text()
@@ -122,8 +124,11 @@ class Head:
 
 
 @contextmanager
-def ray_head(*options):
-    """While it lasts, this process and its children have a private home that holds the head's token."""
+def ray_head(*options, rays_autoscaler=None):
+    """While it lasts, this process and its children have a private home that holds the head's token.
+
+    `rays_autoscaler` is a cluster file and the head's variables, for a head that runs Ray's own autoscaler.
+    """
     # Not under pytest's folder: the path of a socket may have only 107 bytes.
     with tempfile.TemporaryDirectory(prefix="r", dir="/tmp", ignore_cleanup_errors=True) as name:
         home = Path(name)
@@ -139,7 +144,7 @@ def ray_head(*options):
         environment |= {"RAY_health_check_timeout_ms": "30000", "RAY_raylet_start_wait_time_s": "120"}
         environment |= {"RAY_enable_worker_prestart": "0", "RAY_memory_monitor_refresh_ms": "0"}
         with mock.patch.dict(os.environ, environment, clear=True):
-            head = Head(home, options)
+            head = Head(home, options, rays_autoscaler)
             try:
                 head.start()
                 yield head
