@@ -9,7 +9,7 @@ __all__ = ["Settings", "check", "check_start", "create", "head_endpoint", "head_
 
 
 def check_start(config: Config) -> None:
-    from autoscaler.engines.dask.engine import check_worker_options
+    from autoscaler.engines.dask.joining import check_worker_options
     from autoscaler.engines.dask.tls import Tls
 
     assert config.engine is not None

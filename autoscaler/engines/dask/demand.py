@@ -69,7 +69,7 @@ class Demands:
         if large_enough and not able:
             self._warnings.append(
                 f"Dask tasks need {needs}, which a node of {large_enough[0].name} has, but shares out among its "
-                f"workers; lower the engine's processes, now {catalogue.processes}"
+                "workers; lower `processes`"
             )
             return None
         is_ordinary = catalogue.is_ordinary(needs)

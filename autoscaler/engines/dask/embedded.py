@@ -18,6 +18,7 @@ from typing import Any
 
 import dask.config
 
+from autoscaler.config.cluster import Config
 from autoscaler.engines.dask.settings import DEFAULT_PORT, InProcessSettings, Settings
 from autoscaler.model.errors import AutoscalerError
 
@@ -63,7 +64,7 @@ def own_import_paths() -> list[str]:
 class EmbeddedScheduler:
     """Only for the holder of the state folder's lock."""
 
-    def __init__(self, folder: Path, settings: Settings, tls: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, settings: Settings, tls: Mapping[str, Any], config: Config) -> None:
         self.files, self._port = Files(folder.absolute()), settings.port
         host, linger, self._first_port = "127.0.0.1", settings.death_timeout, DEFAULT_PORT
         if isinstance(settings, InProcessSettings):

@@ -1,21 +1,18 @@
 """The engine's calls, each a short exchange with the agent in the scheduler."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import dask.config
 from dask.utils import parse_timedelta
-from distributed import Nanny, Worker
 
-from autoscaler.config.cluster import Config
 from autoscaler.control.ports.engine import Drain, Engine, EngineContext, Observation, Report
 from autoscaler.engines.dask.demand import Demands
 from autoscaler.engines.dask.embedded import EmbeddedScheduler, Files, own_import_paths, serialized_dask_config
 from autoscaler.engines.dask.fleet import Catalogue, Fleet
 from autoscaler.engines.dask.head import dask_software
-from autoscaler.engines.dask.joining import join_script
+from autoscaler.engines.dask.joining import check_worker_options, join_script
 from autoscaler.engines.dask.link import Link
 from autoscaler.engines.dask.members import Members
 from autoscaler.engines.dask.reports import Reports
@@ -25,7 +22,6 @@ from autoscaler.engines.dask.tls import Tls
 from autoscaler.engines.dask.versions import version_warnings
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.demand import Shape
-from autoscaler.model.errors import BadInput, did_you_mean
 from autoscaler.model.software import Software
 
 _REOPENED = "{} is cordoned, but takes Dask tasks again until another node can be bought in its place"
@@ -51,7 +47,9 @@ class DaskEngine(Engine):
         self._cordoned: dict[str, float | None] = {}  # with their deadlines
         self._has_agent = False
         starts_one = not (settings.address or context.dry_run)
-        self._embedded = EmbeddedScheduler(context.state_dir, settings, self._tls.fields) if starts_one else None
+        self._embedded = (
+            EmbeddedScheduler(context.state_dir, settings, self._tls.fields, config) if starts_one else None
+        )
         self.address = self._embedded.address if self._embedded else self._with_scheme(settings.address or "")
         self._link = Link(self.address, self._tls.security, config.settings.cluster_name)
 
@@ -150,11 +148,3 @@ class DaskEngine(Engine):
     def _drain(self, node_id: str, evict: bool) -> Drain:
         terms = {"staying": self._staying, "target": self.target_duration, "keep_results": self.keeps_results}
         return Drain(self._link.ask("drain", node=node_id, evict=evict, **terms))
-
-
-def check_worker_options(settings: Settings, config: Config) -> None:
-    """A wrong one would otherwise show only in the log of each node that fails to join."""
-    known = {name for server in (Nanny, Worker) for name in inspect.signature(server).parameters}
-    for key in settings.worker_options.keys() - known:
-        message = f"distributed.Nanny has no such argument{did_you_mean(key, known)}"
-        raise BadInput(config.document.located(message, ("engine", "worker_options", key)))

@@ -22,7 +22,10 @@ class Catalogue:
 
     @cached_property
     def largest_worker(self) -> Mapping[str, Resources]:
-        return {kind.name: Resources.of(shares(kind.resources.plain(), self.processes)[0]) for kind in self.types}
+        return {
+            kind.name: Resources.of(shares(kind.resources.plain(), kind.processes or self.processes)[0])
+            for kind in self.types
+        }
 
     @cached_property
     def ordinary(self) -> tuple[InstanceType, ...]:

@@ -1,15 +1,19 @@
 """The script with which a node starts its workers."""
 
+import inspect
 import json
 import shlex
 from collections.abc import Sequence
 from importlib.resources import files
 
+from distributed import Nanny, Worker
 from distributed.comm import get_address_host
 
+from autoscaler.config.cluster import Config
 from autoscaler.engines.dask.settings import Settings
 from autoscaler.engines.dask.tls import Tls
 from autoscaler.model.catalogue import InstanceType
+from autoscaler.model.errors import BadInput, did_you_mean
 
 _WORKER_SOURCE = files(__package__).joinpath("worker_main.py").read_text(encoding="utf-8")
 
@@ -24,7 +28,7 @@ def join_script(
     spec = {
         "address": address,
         "announced": {"cluster": cluster_name, "type": kind.name},
-        "processes": settings.processes,
+        "processes": kind.processes or settings.processes,
         "death_timeout": settings.death_timeout,
         "tls": tls.node_fields,
         "options": options,
@@ -32,3 +36,11 @@ def join_script(
     }
     arguments = shlex.join(["-c", _WORKER_SOURCE, json.dumps(spec, default=str)])
     return f'exec "$AUTOSCALER_PYTHON" {arguments}'
+
+
+def check_worker_options(settings: Settings, config: Config) -> None:
+    """A wrong one would otherwise show only in the log of each node that fails to join."""
+    known = {name for server in (Nanny, Worker) for name in inspect.signature(server).parameters}
+    for key in settings.worker_options.keys() - known:
+        message = f"distributed.Nanny has no such argument{did_you_mean(key, known)}"
+        raise BadInput(config.document.located(message, ("engine", "worker_options", key)))

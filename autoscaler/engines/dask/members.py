@@ -48,6 +48,7 @@ class Members:
             idle_s=min((seconds for seconds in idle if seconds is not None), default=None),
             running=counted(bundle for worker in node.workers for bundle in _running(worker)),
             movable=node.is_pinned and all(worker.is_movable for worker in node.workers),
+            oldest_s=max((each.oldest_s for each in node.workers if each.oldest_s is not None), default=None),
             can_hand_over=self._fleet.tasks_lack_a_slot and key in self._keepers and self._others_have_room(key),
         )
 

@@ -103,7 +103,7 @@ def _is_served(shape: Shape, report: Report, catalogue: Catalogue) -> bool:
     """Whether a node that stays, or is being bought, could hold it, be it only after other work."""
     bought = (catalogue.by_name[launch.type_name] for launch in report.plan.launch)
     return any(node.serving and shape.fits(node.total, node.labels) for node in report.snapshot.nodes) or any(
-        shape.fits(kind.resources, kind.node_labels) for kind in bought
+        kind.could_hold(shape) for kind in bought
     )
 
 

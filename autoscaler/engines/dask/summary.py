@@ -14,6 +14,7 @@ class Worker(BaseModel):
     resources: dict[str, float]
     is_paused: bool
     running: list[tuple[dict[str, float], bool, int]]  # needs, whether they take a thread, count
+    oldest_s: float | None  # for how long its oldest task has run
     tasks: int
     is_pinned: bool  # it is held, or has tasks that are restricted or may last
     is_held: bool  # by what need not end while it is cordoned: an actor, a seceded task, a shuffle

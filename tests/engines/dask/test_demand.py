@@ -45,6 +45,14 @@ def test_tasks_that_wait_for_a_resource_are_demand_and_move_to_the_next_node(mak
     assert rig.client.gather(futures) == sorted(started) == [0, 1, 2]
 
 
+def test_a_node_tells_for_how_long_its_oldest_task_has_run(make_rig):
+    rig = make_rig()
+    rig.join("node", "s")
+    assert rig.members()["node"].oldest_s is None
+    _held = rig.client.submit(blocked, 1)
+    wait_for(lambda: (rig.members()["node"].oldest_s or 0) > 0.1)
+
+
 def test_dasks_own_work_stealing_goes_on_beside_the_agent(make_rig):
     rig = make_rig()
     rig.engine.observe()
@@ -116,7 +124,7 @@ def test_a_task_too_large_for_one_process_buys_only_types_whose_workers_could_ru
     rig = make_rig({"s": S, "l": {"resources": {"CPU": 8}, "price": 0.8}}, engine={"processes": 2})
     fits_large = rig.client.submit(blocked, "a", resources={"CPU": 3})
     _fits_none = rig.client.submit(blocked, "b", resources={"CPU": 6})
-    rig.tick_until(lambda: started and any("lower the engine's processes" in message for message in rig.events))
+    rig.tick_until(lambda: started and any("lower `processes`" in message for message in rig.events))
     assert (rig.types(), started) == (["l"], ["a"])
     del fits_large
 

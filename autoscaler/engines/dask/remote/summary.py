@@ -34,6 +34,7 @@ def describe_worker(load: Load, target: float, is_needed: bool) -> dict[str, Any
         "resources": {str(name): float(amount) for name, amount in worker.resources.items()},
         "is_paused": worker.status.name not in ("init", "running"),
         "running": [(dict(needs), has_thread, count) for (needs, has_thread), count in running.items()],
+        "oldest_s": max((worker.executing.get(task, 0.0) for task in load.running), default=None),
         "tasks": len(worker.processing),
         "is_pinned": bool(lasting or is_needed or has_actors(worker)),
         "is_held": bool(is_needed or has_actors(worker) or worker.long_running),
