@@ -64,7 +64,8 @@ def test_a_released_config_works_with_the_released_permissions(cloud, iam, lapto
         assert loop.status()["problems"] == [] and "allow ssm:GetParametersByPath" in str(loop.status()["notes"])
     laptop.run("down", "config.yaml", "--yes", "--state-dir", "state")
     assert (cloud.ec2.alive(), Setup().state()) == ([], {})
-    assert {call.action for call in iam.denied} <= {f"ssm:{each}" for each in TOLERATED}
+    optional = {"ec2:DescribeCapacityReservations", *(f"ssm:{each}" for each in TOLERATED)}
+    assert {call.action for call in iam.denied} <= optional
     iam.denied.clear()
 
 

@@ -65,6 +65,7 @@ class Ec2:
         self.limits_rate = True
         self.fills_only_min_count = False  # as plain moto does
         self.spot_prices = None  # [(type, zone, price, time)]; None leaves moto's
+        self.capacity_reservations = []  # as DescribeCapacityReservations gives them; see `reserve`
         self.before, self.after = defaultdict(deque), defaultdict(deque)  # by action: a hook for each next call
         self._tokens, self._born = {}, {}
         self._runs_left, self._last_run = _RUNS_AT_ONCE, 0.0
@@ -75,6 +76,21 @@ class Ec2:
             raise refusal(code, message)
 
         self.before[action].extend([hook] * times)
+
+    def reserve(self, type_name, zone, count, **fields):
+        """On-demand launches fill it by type and zone alone."""
+        reservation = {
+            "CapacityReservationId": f"cr-{len(self.capacity_reservations)}",
+            "OwnerId": DEFAULT_ACCOUNT_ID,
+            "InstanceType": type_name,
+            "AvailabilityZone": zone,
+            "InstancePlatform": "Linux/UNIX",
+            "Tenancy": "default",
+            "TotalInstanceCount": count,
+            "State": "active",
+            "InstanceMatchCriteria": "open",
+        }
+        self.capacity_reservations.append(reservation | fields)
 
     def sent(self, action):
         return [call.parameters for call in self.calls if call.action == action]
@@ -101,6 +117,10 @@ class Ec2:
             for action, name in _ACTIONS.items():
                 handle = partial(self._handle, action, getattr(self, f"_{name}"), getattr(EC2Response, name))
                 stack.enter_context(mock.patch.object(EC2Response, name, lambda request, go=handle: go(request)))
+            # moto has none.
+            handle = partial(self._handle, "DescribeCapacityReservations", self._describe_capacity_reservations, None)
+            added = {"describe_capacity_reservations": lambda request: handle(request)}
+            stack.enter_context(mock.patch.multiple(EC2Response, create=True, **added))
             yield self
 
     def _handle(self, action, ours, motos, request):
@@ -130,7 +150,27 @@ class Ec2:
         result = motos(request)
         self._tokens[token, zone] = parameters, result
         self._born |= {each.id: self.clock.now() for each in result.result.instances}
+        for each in result.result.instances:
+            each.capacity_reservation_id = self._open_reservation(each)
         return result
+
+    def _free_in(self, reservation):
+        ids = [getattr(each, "capacity_reservation_id", None) for each in self.alive()]
+        return reservation["TotalInstanceCount"] - ids.count(reservation["CapacityReservationId"])
+
+    def _open_reservation(self, instance):
+        for each in self.capacity_reservations if instance.lifecycle != "spot" else ():
+            fits = (each["InstanceType"], each["AvailabilityZone"]) == (
+                instance.instance_type,
+                instance._placement.zone,
+            )
+            if fits and self._free_in(each):
+                return each["CapacityReservationId"]
+        return None
+
+    def _describe_capacity_reservations(self, request, parameters, motos):
+        found = [{"AvailableInstanceCount": self._free_in(each), **each} for each in self.capacity_reservations]
+        return ActionResult({"CapacityReservations": found})
 
     def _limit_rate(self):
         now = self.clock.now()

@@ -47,8 +47,8 @@ class Account:
     def sleep(self, seconds):
         self.clock.time += seconds
 
-    def provider_for(self, config, secrets=None):
-        context = ProviderContext(config, self.folder, self.clock, lambda: secrets or {})
+    def provider_for(self, config, secrets=None, id_prefix=""):
+        context = ProviderContext(config, self.folder, self.clock, lambda: secrets or {}, id_prefix=id_prefix)
         return AwsProvider(config.provider.settings, context, self.sleep)
 
     def start(self, types=None, provider=None, secrets=None, **settings):

@@ -21,9 +21,9 @@ def record_path(cluster_name: str) -> str:
     return f"config/record-of-{cluster_name}.json"
 
 
-def load_record(api: Api, cluster_name: str) -> Record:
-    """A head has a copy, since a role that the file names may not be allowed to read SSM."""
-    folder = head_folder(cluster_name)
+def load_record(api: Api, cluster_name: str, is_first_region: bool = True) -> Record:
+    """A head has a copy of its own region's, since a role that the file names may not be allowed to read SSM."""
+    folder = head_folder(cluster_name) if is_first_region else None
     if folder and (stored := Stored.parse((folder / record_path(cluster_name)).read_text(encoding="utf-8"))):
         return stored.record
     return read_record(api, cluster_name) or Record()

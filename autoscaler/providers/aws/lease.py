@@ -24,8 +24,8 @@ _ASK_AGAIN_AFTER = 60.0  # a denial on every tick would fill the audit log
 
 
 class SsmLease:
-    def __init__(self, api: Api, cluster_name: str, clock: Clock) -> None:
-        self._api, self._path, self._clock = api, lease_path(cluster_name), clock
+    def __init__(self, api: Api, cluster_name: str, clock: Clock, provider: str = "") -> None:
+        self._api, self._path, self._clock = api, lease_path(cluster_name, provider), clock
         self._refusal, self._refused_at, self._has_answered = "", -math.inf, False
 
     def read(self) -> Lease:

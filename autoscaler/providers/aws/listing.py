@@ -11,6 +11,7 @@ from autoscaler.providers.aws.api import Api, Json
 T = TypeVar("T")
 
 _PLAIN_FIELDS = {
+    "CapacityReservationId": "capacityReservationId",
     "InstanceLifecycle": "instanceLifecycle",
     "PublicIpAddress": "ipAddress",
     "PrivateIpAddress": "privateIpAddress",

@@ -16,7 +16,7 @@ from autoscaler.providers.aws.head_config import head_config
 from autoscaler.providers.aws.lookups import Lookups
 from autoscaler.providers.aws.network import Network
 from autoscaler.providers.aws.node_config import parameters_of
-from autoscaler.providers.aws.notices import InterruptionQueue
+from autoscaler.providers.aws.notices import queue_url
 from autoscaler.providers.aws.resolution import Resolution
 
 
@@ -27,7 +27,7 @@ def warnings_of(config: Config) -> list[str]:
         resolutions = [Resolution(config, api.region, lookups)]
         with suppress(AwsError):  # the diagnosis has reported it
             if name := settings.interruption_queue:
-                why = _why_no_warnings(api, InterruptionQueue(api, name, clock).url())
+                why = _why_no_warnings(api, queue_url(api, name))
                 warnings += [config.document.located(why, ("provider", "interruption_queue"))] if why else []
         try:
             resolutions[0].look_up()

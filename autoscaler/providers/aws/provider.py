@@ -21,6 +21,7 @@ from autoscaler.control.ports.provider import (
 )
 from autoscaler.model.catalogue import InstanceType, Offering
 from autoscaler.providers.aws.account import Account, Record
+from autoscaler.providers.aws.account.names import digest
 from autoscaler.providers.aws.api import Api, Json
 from autoscaler.providers.aws.boot_logs import BootLogs
 from autoscaler.providers.aws.cache import Cache
@@ -31,11 +32,14 @@ from autoscaler.providers.aws.errors import NO_ANSWER, AwsError
 from autoscaler.providers.aws.instances import Instances, listing_lag
 from autoscaler.providers.aws.lease import SsmLease
 from autoscaler.providers.aws.lookups import Lookups
+from autoscaler.providers.aws.maintenance import Maintenance
 from autoscaler.providers.aws.notices import InterruptionQueue
 from autoscaler.providers.aws.patterns import pattern_of
-from autoscaler.providers.aws.prerequisites import provide
+from autoscaler.providers.aws.peers import PREPARING, Peer
+from autoscaler.providers.aws.prerequisites import provide, update_rule
 from autoscaler.providers.aws.pricing import Pricing
 from autoscaler.providers.aws.request import for_offering
+from autoscaler.providers.aws.reservations import Reservations
 from autoscaler.providers.aws.resolution import Resolution
 from autoscaler.providers.aws.settings import Settings
 from autoscaler.providers.aws.supplies import Supplies
@@ -54,8 +58,11 @@ class AwsProvider(Provider):
         self._instances = Instances(api, context.cluster_name, clock, self.listing_lag)
         self._account = Account(api, settings, context.cluster_name, sleep)
         self._supplies, self._logs = Supplies(api, settings, context), BootLogs(api, context.state_dir, clock)
-        self._queue = InterruptionQueue(api, queue, clock) if queue else None
-        self._lease = SsmLease(api, context.cluster_name, clock)
+        self._reservations = Reservations(api, self._lookups, self._account, context.cluster_name, clock)
+        self._queue = self._interruption_queue(queue) if queue else None
+        self._peer = Peer(api, context)
+        shares_region = len(self._peer.in_region()) > 1
+        self._lease = SsmLease(api, context.cluster_name, clock, context.id_prefix if shares_region else "")
         self._record: Record | None = None
         self._may_prepare_account = False
         self._types_with_nodes: set[str] | None = None
@@ -74,14 +81,21 @@ class AwsProvider(Provider):
         if fatal := resolution.mistakes or (resolution.problems if not bought else ()):
             raise fatal[0]
         has_secrets = bool(self._context.secrets())
+        self._peer.use(config, [each for each, _ in bought])
         if self._may_prepare_account:
-            record = self._use(provide(self._account, config, [each for each, _ in bought], record, has_secrets))
+            with PREPARING:
+                record = self._use(provide(self._account, config, self._peer.in_account(), record, has_secrets))
         parameters = {entry.kind.name: entry.parameters for entry, _ in resolution.entries}
         for entry, places in bought:
             vpcs = () if names_groups(entry.parameters) else (place.vpc for place in places)
             groups = default_groups(record, vpcs, name, self._lookups)
             parameters[entry.kind.name] = with_defaults(entry.parameters, groups, record.key_name, record.node_profile)
-        types = resolution.priced_types(self._pricing, self._cache)
+        self._reservations.refresh(bought)
+        shares = self._reservations.shares(bought, self._peer.claim_reservations)
+        types = [
+            self._with_own_quotas(replace(kind, reserved=dict(shares.get(kind.name, {}))))
+            for kind in resolution.priced_types(self._pricing, self._cache)
+        ]
         self._parameters |= {(kind.name, kind.fingerprint): parameters[kind.name] for kind in types}
         warnings = [*resolution.doubts, *resolution.warnings]
         if has_secrets and not all("IamInstanceProfile" in parameters[entry.kind.name] for entry, _ in bought):
@@ -92,6 +106,8 @@ class AwsProvider(Provider):
     def before_launching(self, progress: ShowProgress) -> None:
         self._may_prepare_account = head_folder(self._context.cluster_name) is None
         self.resolve(self._config)
+        if self._may_prepare_account and self._record and self._record.queue:
+            update_rule(self._account)
         self._supplies.send_files(progress)
 
     def diagnose(self, config: Config) -> Sequence[str]:
@@ -107,6 +123,8 @@ class AwsProvider(Provider):
     def list(self) -> Sequence[Instance]:
         listed = self._instances.list()
         self._types_with_nodes = {each.type_name for each in listed if each.phase is not Phase.ENDED}
+        own = set(filter(self._peer.owns, {each.type_name for each in listed}))
+        listed = [each for each in listed if each.type_name in own]
         return listed if self._record is None else self._logs.explained(listed, self._supplies.store)
 
     def terminate(self, ids: Sequence[str]) -> None:
@@ -142,7 +160,20 @@ class AwsProvider(Provider):
         self._supplies.remove_secrets()
 
     def close(self) -> None:
+        self._peer.close()
         self._api.close()
+
+    def _with_own_quotas(self, kind: InstanceType) -> InstanceType:
+        """Each account has its own in each region."""
+        if not (first := self._peer.in_account()[0].name):
+            return kind
+        offerings = (replace(each, quota_group=f"{each.quota_group} of {first}") for each in kind.provider_offerings)
+        return replace(kind, provider_offerings=tuple(offerings))
+
+    def _interruption_queue(self, url_or_name: str) -> InterruptionQueue:
+        context = self._context
+        path = context.state_dir / f"maintenance{context.id_prefix and '-' + digest(context.id_prefix)}.json"
+        return InterruptionQueue(self._api, url_or_name, context.clock, Maintenance(path))
 
     def _need_record(self) -> None:
         if self._record is None:
@@ -151,7 +182,7 @@ class AwsProvider(Provider):
     def _current_record(self) -> Record:
         """A subnet may have a way to EC2 alone, and a cluster that `up` has not prepared needs no more."""
         try:
-            return load_record(self._api, self._context.cluster_name)
+            return load_record(self._api, self._context.cluster_name, not self._peer.in_account()[0].name)
         except AwsError as error:
             if error.code != NO_ANSWER:
                 raise
@@ -160,7 +191,7 @@ class AwsProvider(Provider):
     def _use(self, record: Record) -> Record:
         self._supplies.use(self._config, record)
         if record.queue and not self._queue:
-            self._queue = InterruptionQueue(self._api, record.queue, self._context.clock)
+            self._queue = self._interruption_queue(record.queue)
         self._record = record
         return record
 

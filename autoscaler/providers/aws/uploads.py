@@ -147,7 +147,7 @@ class _Digests:
         if kept != self._known:
             with contextlib.suppress(OSError):
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-                draft = self._path.with_suffix(f".{os.getpid()}")
+                draft = self._path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
                 draft.write_text(json.dumps(kept))
                 draft.replace(self._path)
 

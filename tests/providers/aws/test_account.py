@@ -9,6 +9,7 @@ import pytest
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.providers.aws.account import Record, read_record
 from autoscaler.providers.aws.account.names import Names
+from autoscaler.providers.aws.events import HEALTH, REBALANCE, WARNING
 from tests.support.aws_setup import (
     ACCOUNT,
     CLUSTER,
@@ -344,3 +345,19 @@ def test_a_damaged_record_is_reported_and_written_again(aws, text):
         read_record(aws.api, CLUSTER)
     aws.up(needs=NOTHING)
     assert read_record(aws.api, CLUSTER) == record
+
+
+@pytest.mark.parametrize("command", ["up", "run"])
+def test_a_rule_for_spot_warnings_alone_is_brought_up_to_date(aws, account, command):
+    url, kinds = aws.up().record().queue, {WARNING: "aws.ec2", REBALANCE: "aws.ec2", HEALTH: "aws.health"}
+    former = {"source": ["aws.ec2"], "detail-type": [WARNING]}
+    client("events").put_rule(Name=NAMES.queue, EventPattern=json.dumps(former))
+    if command == "up":
+        aws.up()
+    else:
+        account.start(cluster_name=CLUSTER)
+        account.provider.before_launching(lambda *_: None)
+    events = [{"Source": source, "DetailType": kind, "Detail": "{}"} for kind, source in kinds.items()]
+    client("events").put_events(Entries=events)
+    messages = client("sqs").receive_message(QueueUrl=url, MaxNumberOfMessages=10)["Messages"]
+    assert {json.loads(each["Body"])["detail-type"] for each in messages} == kinds.keys()

@@ -13,6 +13,7 @@ from autoscaler.providers.aws.account.names import Names
 from autoscaler.providers.aws.account.permissions import Topic
 from autoscaler.providers.aws.account.plan import Needs, Plan, Step
 from autoscaler.providers.aws.account.preparation import Preparation
+from autoscaler.providers.aws.account.queue import Queue
 from autoscaler.providers.aws.account.removal import Removal
 from autoscaler.providers.aws.account.scope import Scope
 from autoscaler.providers.aws.api import Api
@@ -39,6 +40,10 @@ class Account:
         """Only reads. After a step has failed, or the process was killed, a new plan has what remains."""
         wanted_rules(self._settings)  # for its errors, before any call
         return Preparation(self._calls, needs).plan()
+
+    def update_rule(self) -> None:
+        """Brings the EventBridge rule up to date, if there is one."""
+        Queue(self._calls).update_rule()
 
     def removal(self) -> list[Step]:
         """Only reads. The steps are for a cluster whose instances have been told to terminate."""

@@ -18,8 +18,9 @@ def record_name(cluster_name: str) -> str:
     return f"/autoscaler/{cluster_name}/resources"
 
 
-def lease_path(cluster_name: str) -> str:
-    return f"/autoscaler/{cluster_name}/lease"
+def lease_path(cluster_name: str, provider: str = "") -> str:
+    """`provider` is for one that follows another in the same region."""
+    return f"/autoscaler/{cluster_name}/lease" + (provider and f"/provider-{digest(provider)}")
 
 
 def digest(text: str) -> str:

@@ -51,10 +51,10 @@ TABLE: tuple[Row, ...] = (
         f"{_KEYS}files/* {_KEYS}synced/* {_KEYS}scripts/* {_KEYS}secrets"),
     Row("node", "objects", "leave its log and its state", "s3:PutObject", f"{_KEYS}logs/* {_KEYS}nodes/*"),
 
-    Row("head", "instances", "list instances, and look up types, networks, images and prices",
+    Row("head", "instances", "list instances, and look up types, networks, images, prices and reservations",
         "ec2:DescribeInstances ec2:DescribeInstanceTypes ec2:DescribeInstanceTypeOfferings ec2:DescribeSubnets "
         "ec2:DescribeSecurityGroups ec2:DescribeRouteTables ec2:DescribeImages ec2:DescribeLaunchTemplateVersions "
-        "ec2:DescribeSpotPriceHistory pricing:GetProducts", "*"),
+        "ec2:DescribeSpotPriceHistory ec2:DescribeCapacityReservations pricing:GetProducts", "*"),
     Row("head", "instances", "launch instances that carry the cluster's tag", "ec2:RunInstances",
         "{ec2}:instance/*", _GETS_TAG),
     # A launch is checked against each thing that it refers to, and always against the new instance too.

@@ -1,4 +1,4 @@
-"""The queue for spot warnings, and the EventBridge rule that writes to it."""
+"""The queue for spot warnings, advice and maintenance, and the EventBridge rule that writes to it."""
 
 from functools import partial
 
@@ -9,9 +9,9 @@ from autoscaler.providers.aws.account.plan import Plan, Step
 from autoscaler.providers.aws.account.scope import Scope
 from autoscaler.providers.aws.api import Json
 from autoscaler.providers.aws.errors import AwsError
+from autoscaler.providers.aws.events import PATTERN
 from autoscaler.providers.aws.tags import as_mapping
 
-_PATTERN = {"source": ["aws.ec2"], "detail-type": ["EC2 Spot Instance Interruption Warning"]}
 _TARGET = "queue"
 _RETENTION = "300"  # seconds; the rule cannot tell clusters apart, and nobody takes the warnings about others
 # SQS has an older and a newer code for each error, and which one arrives depends on botocore's version.
@@ -41,10 +41,17 @@ class Queue:
         if not rule:
             steps.append(Step(f"create EventBridge rule {name} (sends spot warnings to the queue)", self._make_rule))
         elif not self._is_whole(rule):
-            steps.append(Step(f"make EventBridge rule {name} send spot warnings to the queue", self._make_rule))
+            steps.append(Step(f"make EventBridge rule {name} send warnings and advice to the queue", self._make_rule))
         if not steps:
             plan.reused.append(f"queue and EventBridge rule {name}")
         return steps
+
+    def update_rule(self) -> None:
+        """Only the pattern, and only of the cluster's own rule. One that was switched off stays so."""
+        rule = self._rule()
+        is_on = self._calls.is_ours(rule.get("Tags", ())) and rule.get("State") == "ENABLED"
+        if is_on and not is_same(rule.get("EventPattern"), PATTERN):
+            self._make_rule()
 
     def rule_removal(self) -> list[Step]:
         is_ours = self._calls.is_ours(self._rule().get("Tags", ()))
@@ -99,7 +106,7 @@ class Queue:
         )
 
     def _is_whole(self, rule: Json) -> bool:
-        is_on = rule.get("State") == "ENABLED" and is_same(rule.get("EventPattern"), _PATTERN)
+        is_on = rule.get("State") == "ENABLED" and is_same(rule.get("EventPattern"), PATTERN)
         return is_on and any(target["Arn"] == self._arn for target in self._targets())
 
     def _make_queue(self, policy: Json, plan: Plan) -> None:
@@ -117,7 +124,7 @@ class Queue:
 
     def _make_rule(self) -> None:
         self._claimed("EventBridge rule", self._rule())
-        rule = {"Name": self._name, "EventPattern": compact(_PATTERN), "State": "ENABLED", "Tags": self._calls.tags}
+        rule = {"Name": self._name, "EventPattern": compact(PATTERN), "State": "ENABLED", "Tags": self._calls.tags}
         self._calls.send("events:PutRule", rule, wait_out=("ConcurrentModificationException",))
         self._change_targets("PutTargets", {"Targets": [{"Id": _TARGET, "Arn": self._arn}]})
 
