@@ -1,16 +1,13 @@
-"""Providers of one cluster in one region. They see the same instances, reservations, lease and record."""
+"""Providers of one cluster in one region. They see the same reservations, lease and record."""
 
 import threading
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from autoscaler.config.cluster import Config
 from autoscaler.control.ports.provider import ProviderContext
 from autoscaler.providers.aws.api import Api
 from autoscaler.providers.aws.catalogue import Entry, settings_of
-from autoscaler.providers.aws.patterns import pattern_of
 from autoscaler.providers.aws.settings import Settings
 
 PREPARING = threading.Lock()  # held while one of them makes things in the account
@@ -27,18 +24,13 @@ class Peer:
         self._key = context.state_dir, context.cluster_name, self.name
         self._place = context.state_dir, context.cluster_name, api.region, api.endpoint_url
         self._reservations: set[str] = set()
-        self.use(context.config, ())
+        self.entries: Sequence[Entry] = ()  # those that it may launch
         with _LOCK:
             if not self.name:
-                # The first is made first. One that is left from an earlier set would take instances from its list.
+                # The first is made first. One that is left from an earlier set would keep its reservations.
                 for key in [key for key in _OPEN if key[:2] == self._key[:2]]:
                     _OPEN.pop(key, None)
             _OPEN[self._key] = self
-
-    def use(self, config: Config, entries: Sequence[Entry]) -> None:
-        self.entries = entries
-        self._names = {kind.name for kind in (*config.types, *(entry.kind for entry in entries))}
-        self._globs = [pattern.glob for pattern in map(pattern_of, config.types) if pattern]
 
     def close(self) -> None:
         with _LOCK:
@@ -53,14 +45,6 @@ class Peer:
 
     def in_account(self) -> list["Peer"]:
         return [each for each in self.in_region() if each.settings.profile == self.settings.profile]
-
-    def owns(self, type_name: str) -> bool:
-        """Exactly one does, also for a type that has left the config."""
-
-        def claim(peer: Peer) -> tuple[bool, bool]:
-            return type_name in peer._names, any(fnmatchcase(type_name, glob) for glob in peer._globs)
-
-        return max(self.in_account(), key=claim) is self
 
     def claim_reservations(self, ids: set[str]) -> set[str]:
         with _LOCK:

@@ -81,7 +81,7 @@ class AwsProvider(Provider):
         if fatal := resolution.mistakes or (resolution.problems if not bought else ()):
             raise fatal[0]
         has_secrets = bool(self._context.secrets())
-        self._peer.use(config, [each for each, _ in bought])
+        self._peer.entries = [each for each, _ in bought]
         if self._may_prepare_account:
             with PREPARING:
                 record = self._use(provide(self._account, config, self._peer.in_account(), record, has_secrets))
@@ -123,8 +123,6 @@ class AwsProvider(Provider):
     def list(self) -> Sequence[Instance]:
         listed = self._instances.list()
         self._types_with_nodes = {each.type_name for each in listed if each.phase is not Phase.ENDED}
-        own = set(filter(self._peer.owns, {each.type_name for each in listed}))
-        listed = [each for each in listed if each.type_name in own]
         return listed if self._record is None else self._logs.explained(listed, self._supplies.store)
 
     def terminate(self, ids: Sequence[str]) -> None:

@@ -29,21 +29,6 @@ class Side:
     def launch(self):
         return [each.id for each in self.provider.launch(order_for(self.provider, self.resolve(), 1, ""))]
 
-    def listed(self):
-        return [each.id for each in self.provider.list()]
-
-
-def test_in_one_region_each_instance_is_listed_once_also_after_its_type_has_gone(account):
-    first, second = Side(account, "", {"one": LARGE}), Side(account, "b", {"c5.larg?": {}})
-    ones, twos = first.launch(), second.launch()
-    assert (first.listed(), second.listed()) == (ones, twos)
-    second = Side(account, "b", {"c5.larg?": {}})
-    assert (first.listed(), second.listed()) == (ones, twos)
-    second = Side(account, "b", {"two": LARGE})
-    assert (first.listed(), second.listed()) == (ones + twos, [])
-    second = Side(account, "b", {"c5.large": {}})
-    assert Side(account, "", {"one": LARGE}).listed() == ones + twos
-
 
 def test_in_one_region_the_leases_are_apart_and_the_first_keeps_its_name(account):
     first, second = Side(account, "", {"one": LARGE}).provider, Side(account, "b c", {"two": LARGE}).provider
@@ -64,6 +49,8 @@ def test_in_one_region_quotas_are_shared_and_a_reservation_counts_once(account, 
     assert one.offerings[0].quota_group == two.offerings[0].quota_group
     second.launch()
     assert (first.resolve().reserved, second.resolve().reserved) == ({"us-east-1a": 2}, {"us-east-1a": 1})
+    first.provider.close()
+    assert second.resolve().reserved == {"us-east-1a": 3}
 
 
 def test_in_one_region_the_account_is_prepared_for_both(aws, account):
