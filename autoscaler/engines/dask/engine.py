@@ -24,6 +24,10 @@ from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.demand import Shape
 from autoscaler.model.software import Software
 
+_DEADLOCKED = (
+    "a Dask shuffle holds every node that the limits allow, and waits for a task that none of them can run; "
+    "it may be restarted to make room, which a higher limit would avoid"
+)
 _REOPENED = "{} is cordoned, but takes Dask tasks again until another node can be bought in its place"
 
 
@@ -45,6 +49,7 @@ class DaskEngine(Engine):
         self._order: list[str] = []
         self._staying: list[str] = []
         self._cordoned: dict[str, float | None] = {}  # with their deadlines
+        self._breaking_deadlock: set[str] = set()
         self._has_agent = False
         starts_one = not (settings.address or context.dry_run)
         self._embedded = (
@@ -72,7 +77,11 @@ class DaskEngine(Engine):
         demands, has_queue = Demands(summary, fleet.catalogue, members.all()), self._context.provider_has_queue()
         observation = demands.observation(self.target_duration, members.results_need_a_home, has_queue)
         self._retried = demands.retried
+        self._breaking_deadlock = members.breaking_deadlock | {
+            key for key in self._breaking_deadlock if key in summary.nodes and summary.nodes[key].is_draining
+        }
         warnings = *observation.warnings, *version_warnings(summary.versions), *map(_REOPENED.format, fleet.reopened)
+        warnings += (_DEADLOCKED,) if self._breaking_deadlock else ()
         observation = replace(observation, warnings=warnings)
         return replace(observation, demand=()) if self.withholds_demand() else observation
 
@@ -147,4 +156,5 @@ class DaskEngine(Engine):
 
     def _drain(self, node_id: str, evict: bool) -> Drain:
         terms = {"staying": self._staying, "target": self.target_duration, "keep_results": self.keeps_results}
-        return Drain(self._link.ask("drain", node=node_id, evict=evict, **terms))
+        restart = evict and node_id in self._breaking_deadlock
+        return Drain(self._link.ask("drain", node=node_id, evict=evict, restart_shuffles=restart, **terms))

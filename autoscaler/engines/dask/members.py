@@ -30,6 +30,9 @@ class Members:
         self.staying = [key for key in self._open if key in self._busy or self._is_foreign(key)]
         self.results_need_a_home = False
         self._keepers = self._choose_keepers() if keep_results else set()
+        # A shuffle that fills the cluster and waits for a task of another type had better start again than never end.
+        held = (key for key, node in nodes.items() if node.is_held and node.only_shuffles)
+        self.breaking_deadlock = set(held) if fleet.is_deadlocked else set()
 
     def all(self) -> list[Member]:
         return [self._member(key, node) for key, node in self._summary.nodes.items()]
@@ -49,8 +52,11 @@ class Members:
             running=counted(bundle for worker in node.workers for bundle in _running(worker)),
             movable=node.is_pinned and all(worker.is_movable for worker in node.workers),
             oldest_s=max((each.oldest_s for each in node.workers if each.oldest_s is not None), default=None),
-            can_hand_over=self._fleet.tasks_lack_a_slot and key in self._keepers and self._others_have_room(key),
+            can_hand_over=self._could_make_room(key) and self._others_have_room(key),
         )
+
+    def _could_make_room(self, key: str) -> bool:
+        return key in self.breaking_deadlock or (self._fleet.tasks_lack_a_slot and key in self._keepers)
 
     def _others_have_room(self, key: str) -> bool:
         return key in self._room and self._summary.nodes[key].result_bytes <= self._all_room - self._room[key] > 0

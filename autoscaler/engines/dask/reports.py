@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from autoscaler.control.ports.engine import Report
 from autoscaler.engines.dask.demand import FOR_RESULTS
@@ -17,6 +18,11 @@ PATIENCE = 10.0  # for a standstill to end by itself
 _LONGEST_WAIT_FOR_MEMORY = 1800.0  # while other tasks run, and may yet free a slot
 _UNRESERVED_FOR = 60.0
 _LASTING = (Cause.IMPOSSIBLE, Cause.LIMIT, Cause.UNAVAILABLE)
+
+
+class _Wait(NamedTuple):
+    in_all: float
+    in_standstill: float
 
 
 class Reports:
@@ -44,16 +50,24 @@ class Reports:
             if key in cordoned and not _is_served(shape, report, catalogue)
         }
         self._reopen(unserved, self._stalled(nodes, summary, cordoned, now))
+        waited = self._time_waited(unserved, report, summary, now)
+        lacking = [each.shape for each in unserved if each.cause is Cause.LIMIT and each.name != FOR_RESULTS]
         self.fleet = Fleet(
             catalogue,
             nodes,
             frozenset(key for key, holds in plan.placed.items() if any(hold.kind is Kind.REQUEST for hold in holds)),
             self._reserved(report, catalogue, now),
             tuple(self._reopened_for),
-            tasks_lack_a_slot=any(each.cause is Cause.LIMIT and each.name != FOR_RESULTS for each in unserved),
+            tasks_lack_a_slot=bool(lacking),
+            is_deadlocked=any(waited[shape].in_standstill >= self._patience for shape in lacking if shape),
             node_is_coming=any(node.state in ON_THE_WAY for node in nodes.values()),
             sizes=_sizes(catalogue, snapshot),
-            hopeless=self._hopeless(unserved, report, summary, now),
+            # Twice as long, so that a deadlock is broken first.
+            hopeless=frozenset(
+                shape
+                for shape, wait in waited.items()
+                if wait.in_standstill >= 2 * self._patience or wait.in_all >= _LONGEST_WAIT_FOR_MEMORY
+            ),
         )
 
     def _reserved(self, report: Report, catalogue: Catalogue, now: float) -> tuple[str, ...]:
@@ -83,7 +97,9 @@ class Reports:
             if able and self._reopened_for.keys().isdisjoint(able):
                 self._reopened_for[able[0]] = shape
 
-    def _hopeless(self, unserved: Sequence[Unplaced], report: Report, summary: Summary, now: float) -> frozenset[Shape]:
+    def _time_waited(
+        self, unserved: Sequence[Unplaced], report: Report, summary: Summary, now: float
+    ) -> dict[Shape, _Wait]:
         is_changing = any(node.owned and node.state is not State.READY for node in report.snapshot.nodes)
         if is_changing or report.plan.launch or any(node.runs_tasks for node in summary.nodes.values()):
             self._moved_at = now
@@ -91,12 +107,10 @@ class Reports:
         self._unserved_since = since
         # Stock may come back in a quiet cluster, but a limit gives way only to a change in it.
         limited = {entry.shape for entry in unserved if entry.cause is not Cause.UNAVAILABLE}
-        return frozenset(
-            shape
+        return {
+            shape: _Wait(now - at, now - max(at, self._moved_at) if shape in limited else 0.0)
             for shape, at in since.items()
-            if now >= at + _LONGEST_WAIT_FOR_MEMORY
-            or (shape in limited and now >= max(at, self._moved_at) + self._patience)
-        )
+        }
 
 
 def _is_served(shape: Shape, report: Report, catalogue: Catalogue) -> bool:

@@ -33,6 +33,7 @@ class Node(BaseModel):
     workers: list[Worker]
     is_closed: bool = False
     is_draining: bool = False
+    only_shuffles: bool = False  # if it is held at all, then by shuffles that could start again
     unsaved: int | None = None  # for a closed node: the results that have no copy in a safer place
     restricted_idle_s: float | None = None
 

@@ -13,6 +13,7 @@ import numpy as np
 from distributed import SchedulerPlugin, Variable, worker_client
 
 from autoscaler.control.ports.engine import Drain
+from autoscaler.dask import restrict
 from autoscaler.engines.dask import reports
 from tests.support.dask_rig import G1, blocked, counted, open_gate, started
 from tests.support.processes import wait_for
@@ -26,10 +27,16 @@ def row(number, slow):
     return np.full((1, 6), blocked(number) if number == slow else counted(number))
 
 
-def rechunk_with_a_straggler(rig):
-    rows = [da.from_delayed(dask.delayed(row)(number, 5), (1, 6), int) for number in range(6)]
-    with dask.config.set({"array.chunk-size": "48B"}):  # or Dask joins the rows first
-        return rig.client.compute(da.concatenate(rows).rechunk((6, 1), method="p2p").sum())
+def rechunk(rig, parts, **options):
+    rows = da.concatenate([da.from_delayed(part, (1, 6), int) for part in parts])
+    with dask.config.set(
+        {"array.chunk-size": "48B", "optimization.fuse.active": False}
+    ):  # or Dask joins the rows first
+        return rig.client.compute(rows.rechunk((6, 1), method="p2p").sum(), **options)
+
+
+def rechunk_with_a_straggler(rig, **options):
+    return rechunk(rig, [dask.delayed(row)(number, 5) for number in range(6)], **options)
 
 
 def taking_part(rig):
@@ -234,3 +241,36 @@ def test_a_node_stays_while_scattered_data_is_on_its_way_to_it(make_rig):
         go_on.set()
         assert answer is Drain.REFUSED
         assert scattering.result().result(30) == "data"
+
+
+def test_a_scatter_that_began_before_the_first_look_buys_a_node_too(make_rig):
+    rig = make_rig()
+    with ThreadPoolExecutor() as pool:
+        scattering = pool.submit(rig.client.scatter, "data", timeout=20)
+        wait_for(lambda: "scatter" in [*rig.scheduler._comms.values()])
+        rig.tick_until(scattering.done)
+    assert scattering.result().result(30) == "data"
+
+
+def test_a_shuffle_whose_outputs_need_a_resource_goes_to_the_nodes_that_have_it(make_rig):
+    rig = make_rig({"one": ONE, "g1": G1 | {"dedicated": True}})
+    rig.join("plain", "one")
+    rig.join("gpu", "g1")
+    rig.engine.observe()
+    open_gate()
+    total = rechunk_with_a_straggler(rig, resources={"GPU": 1})
+    assert total.result(20) == 90
+
+
+def test_a_shuffle_that_fills_the_cluster_is_restarted_for_an_input_that_needs_another_type(make_rig, monkeypatch):
+    monkeypatch.setattr(reports, "PATIENCE", 0.5)
+    rig = make_rig({"one": ONE, "g1": G1 | {"resources": {"CPU": 1, "GPU": 1}}}, max_workers=2, idle_timeout=600)
+    parts = [dask.delayed(row)(number, None) for number in range(5)]
+    last = restrict(dask.delayed(np.copy)(dask.delayed(row)(5, 5)), {"GPU": 1})
+    total = rechunk(rig, [*parts, last])
+    rig.tick_until(lambda: len(started) == 6 and len(taking_part(rig)) == 2)
+
+    open_gate()
+    rig.tick_until(total.done)
+    assert (total.result(), rig.types(), len(rig.said("drain"))) == (90, ["g1", "one"], 1)
+    assert any("shuffle" in message for message in rig.events)

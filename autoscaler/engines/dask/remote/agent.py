@@ -20,7 +20,7 @@ from .protection import Protection
 from .retries import Retries
 from .scatters import Scatters
 from .summary import describe_batches, describe_versions, describe_worker
-from .tasks import Load, needs_of
+from .tasks import Load, has_actors, needs_of
 
 _DRAIN_PATIENCE = 3.0
 _TEND_EVERY = 0.5
@@ -132,12 +132,14 @@ class Agent(SchedulerPlugin):  # type: ignore[misc]
         for announced in filter(None, map(self._nodes.announced, self._deaths.restarting() if self._deaths else ())):
             if announced["node"] in self._nodes.known and not self._draining.is_closed(announced["node"]):
                 summary["nodes"].setdefault(announced["node"], {"announced": announced, "workers": []})
+        held = self._protection.needed(restart_shuffles=True)
         for node, group in groups.items():
             ended = [self._restricted_ended_at[w.address] for w in group if w.address in self._restricted_ended_at]
             summary["nodes"][node].update(
                 is_closed=self._draining.is_closed(node),
                 is_draining=node in self._draining.under_way,
                 unsaved=unsaved.get(node),
+                only_shuffles=not any(each in held or each.processing or has_actors(each) for each in group),
                 restricted_idle_s=now - max(ended) if ended else None,
             )
         summary["plain_idle_s"] = None if self._plain_ended_at is None else now - self._plain_ended_at

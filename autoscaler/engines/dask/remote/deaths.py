@@ -15,6 +15,7 @@ from .tasks import Load
 
 _ANSWERS_WITHIN = 5.0  # the nanny itself waits ten seconds for the removal, and then starts another worker
 _RESTARTS_WITHIN = 60.0
+_MOST_CONNECTIONS = 50
 
 
 class _InNanny:
@@ -31,6 +32,7 @@ class Deaths:
     def __init__(self, scheduler: Any, patches: Patches, out_of_memory: Callable[[Any, list[Any]], None]) -> None:
         self._scheduler, self._out_of_memory = scheduler, out_of_memory
         self._watches: dict[str, asyncio.Future[str]] = {}  # by address: why it failed, or nothing
+        self._connections = asyncio.Semaphore(_MOST_CONNECTIONS)
         self._removals: dict[str, asyncio.Future[Any]] = {}
         self._restarting: dict[str, tuple[Any, float]] = {}  # by name: the worker that died, and when
         patches.wrap_method(scheduler, "remove_worker", self._remove_worker)
@@ -57,7 +59,8 @@ class Deaths:
 
     async def _watch(self, worker: Any) -> str:
         try:
-            await asyncio.wait_for(self._ask(worker, "watch"), 6 * _ANSWERS_WITHIN)
+            async with self._connections:
+                await asyncio.wait_for(self._ask(worker, "watch"), 6 * _ANSWERS_WITHIN)
         except Exception as error:
             return type(error).__name__
         return ""

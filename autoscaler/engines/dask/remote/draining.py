@@ -95,11 +95,19 @@ class Draining:
         safe = self._safe() if closed else {}
         return {node: len(held_only_by(groups[node], self._safer_than(node, safe))) for node in closed}
 
-    def drain(self, node: str, staying: Collection[str], target: float, evict: bool, keep_results: bool) -> str:
+    def drain(
+        self,
+        node: str,
+        staying: Collection[str],
+        target: float,
+        evict: bool,
+        keep_results: bool,
+        restart_shuffles: bool,
+    ) -> str:
         """One step, with no await in it, so that no task can land between the check and the closing."""
         workers = self._nodes.workers_of(node)
         lasting = [task for worker in workers for task in worker.processing if not is_brief(task, worker, target)]
-        is_held = any(map(has_actors, workers)) or not self._protection.needed().isdisjoint(workers)
+        is_held = any(map(has_actors, workers)) or not self._protection.needed(restart_shuffles).isdisjoint(workers)
         if is_held or (lasting and not (evict and all(map(is_movable, lasting)))):
             return self.refuse(node)
         safe = {level: each.difference(workers) for level, each in self._safe().items()}

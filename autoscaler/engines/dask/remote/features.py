@@ -35,6 +35,10 @@ _OPTIONAL: dict[str, tuple[Callable[[Any], bool], str]] = {
         ),
         "cannot leave workers out of a new shuffle, so cordoned and dedicated nodes may stay until it ends",
     ),
+    "shuffle runs": (
+        lambda scheduler: "shuffle" not in scheduler.plugins or hasattr(scheduler.plugins["shuffle"], "_shuffles"),
+        "cannot count a shuffle's restarts, so one that fills the cluster and waits for another type is left waiting",
+    ),
     "replica lock": (
         lambda scheduler: hasattr(getattr(scheduler, "_replica_lock", None), "_count"),
         "cannot say when it rebalances, so a drain does not wait for that",
@@ -44,7 +48,7 @@ _OPTIONAL: dict[str, tuple[Callable[[Any], bool], str]] = {
         "cannot be kept from dropping copies, so results may have to be copied off a cordoned node again",
     ),
     "scatter": (
-        lambda scheduler: {"scatter", "ncores_running"} <= scheduler.handlers.keys(),
+        lambda scheduler: {"scatter", "ncores_running"} <= scheduler.handlers.keys() and hasattr(scheduler, "_comms"),
         "cannot report data that waits to be scattered, so no node is bought for it",
     ),
     "deaths": (

@@ -4,7 +4,7 @@ from typing import Any
 
 from .features import Features
 from .patches import Patches
-from .tasks import fits, least_memory, worker_needed
+from .tasks import fits, least_memory, needs_of, worker_needed
 
 _STIMULUS = "autoscaler-placement"
 
@@ -78,12 +78,14 @@ class Placement:
         return self._scheduler.decide_worker_non_rootish(task) if is_barred else worker
 
     def _choose_for_shuffle(self, original: Any, spec: Any) -> Any:
-        """Dask deals a shuffle's outputs out to every worker, closed ones too, unless its barrier names some."""
+        """Dask deals a shuffle's outputs out to every worker, closed or unfit, unless its barrier names some."""
         from distributed.shuffle._core import barrier_key
 
         barrier, workers = self._scheduler.tasks[barrier_key(spec.id)], self._scheduler.workers.values()
-        before, barred = barrier.worker_restrictions, self._reserved | self._finishing
-        chosen = [each.address for each in workers if each.status.name in ("running", "paused") and each not in barred]
+        before, output = barrier.worker_restrictions, next(iter(barrier.dependents), barrier)
+        barred = self._finishing | (self._reserved if self._is_ordinary(output) else set())
+        live = (each for each in workers if each.status.name in ("running", "paused") and each not in barred)
+        chosen = [each.address for each in live if fits(needs_of(output) or (), each.resources)]
         if not before and len(chosen) < len(workers):
             barrier.worker_restrictions = chosen
         try:

@@ -7,6 +7,7 @@ from .features import Features
 from .tasks import fits, is_tied, needs_of
 
 _UNFINISHED = ("waiting", "no-worker", "processing")
+_MOST_RUNS = 3  # of a shuffle that is restarted to free a slot
 
 
 class Protection:
@@ -21,16 +22,21 @@ class Protection:
     def forget(self, address: str) -> None:
         self._tied.pop(address, None)
 
-    def needed(self) -> set[Any]:
+    def needed(self, restart_shuffles: bool = False) -> set[Any]:
         workers = list(self._scheduler.workers.values())
-        return set(workers).difference(self._may_go(workers)).union(filter(self._has_tied_task, workers))
+        may_go = self._may_go(workers, ("shuffle",) if restart_shuffles and self._shuffles_can_restart() else ())
+        return set(workers).difference(may_go).union(filter(self._has_tied_task, workers))
 
-    def _may_go(self, workers: list[Any]) -> list[Any]:
+    def _shuffles_can_restart(self) -> bool:
+        shuffles = self._scheduler.plugins.get("shuffle") if "shuffle runs" in self._features else None
+        return bool(shuffles and all(len(runs) < _MOST_RUNS for runs in shuffles._shuffles.values()))
+
+    def _may_go(self, workers: list[Any], unasked: tuple[str, ...]) -> list[Any]:
         """As Dask's own `workers_to_close` asks. The shuffle plug-in keeps the workers of a P2P shuffle or rechunk."""
         if "vetoes" not in self._features:
             return [] if any(worker.processing for worker in workers) else workers
-        for plugin in list(self._scheduler.plugins.values()):
-            if veto := getattr(plugin, "valid_workers_downscaling", None):
+        for name, plugin in list(self._scheduler.plugins.items()):
+            if name not in unasked and (veto := getattr(plugin, "valid_workers_downscaling", None)):
                 try:
                     workers = list(veto(self._scheduler, list(workers)))
                 except Exception:

@@ -19,15 +19,18 @@ class Scatters:
     def __init__(self, scheduler: Any, features: Features, patches: Patches) -> None:
         self._scheduler, self._waited_at = scheduler, -math.inf
         self._under_way: dict[object, set[Any]] = {}  # the workers that each may be sending to
-        self.node_is_coming = False
-        if "scatter" in features:
+        self.node_is_coming, self._is_known = False, "scatter" in features
+        if self._is_known:
             handlers = scheduler.handlers
             patches.wrap(handlers, "scatter", handlers["scatter"], self._scatter)
             patches.wrap(handlers, "ncores_running", handlers["ncores_running"], self._list_workers)
 
     @property
     def wait(self) -> bool:
-        return not self._scheduler.running and time.monotonic() < self._waited_at + _DIRECT_ASKS_WITHIN
+        if self._scheduler.running or not self._is_known:
+            return False
+        # One that began before the agent came shows only as the call that a connection is in.
+        return time.monotonic() < self._waited_at + _DIRECT_ASKS_WITHIN or "scatter" in self._scheduler._comms.values()
 
     def may_reach(self, workers: list[Any]) -> bool:
         return any(not targets.isdisjoint(workers) for targets in self._under_way.values())
