@@ -45,6 +45,8 @@ for command in (
 app.command("exec", context_settings=head.EXEC_SETTINGS)(head.exec_)
 for wrapper in (luigi.luigid, luigi.luigi_worker):
     app.command(context_settings=luigi.PASS_THROUGH)(wrapper)
+# With a task, --help is Luigi's, and lists that task's parameters.
+app.command(context_settings=luigi.PASS_THROUGH, add_help_option=False)(luigi.luigi_submit)
 
 
 def _print_version(is_asked: bool) -> None:

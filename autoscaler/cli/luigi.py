@@ -1,14 +1,14 @@
-"""`luigid` and `luigi-worker`."""
+"""`luigid`, `luigi-worker` and `luigi-submit`."""
 
 import os
 import socket
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
+from autoscaler.cli.terminal import complain
 from autoscaler.model.errors import BadInput, describe_error, shown
 
 PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
@@ -59,6 +59,22 @@ def luigi_worker(
     assistant.assist(address, name, pool, processes or 0, context.args)
 
 
+def luigi_submit(context: typer.Context) -> None:
+    """Submit Luigi tasks, and wait for the result.
+
+    It takes the arguments of `luigi`, runs no task itself, and ends with Luigi's summary and exit status.
+    Ctrl-C withdraws the tasks that have not started.
+    """
+    if context.args in ([], ["-h"], ["--help"]):
+        print(context.get_help())
+        raise typer.Exit(0 if context.args else 2)
+    _require_luigi()
+    from autoscaler.engines.luigi.submitter import submit
+
+    sys.path.append(os.getcwd())
+    submit(context.args)
+
+
 def _pool(options: list[str]) -> dict[str, float]:
     from autoscaler.model.amounts import canonical_name, parse_amount, plain_amount
     from autoscaler.model.values import parse_name
@@ -80,5 +96,7 @@ def _pool(options: list[str]) -> dict[str, float]:
 
 
 def _require_luigi() -> None:
-    if find_spec("luigi") is None:
-        raise BadInput("this command needs luigi: install hetero-autoscaler with its extra [luigi]")
+    from autoscaler.engines.luigi.versions import import_luigi
+
+    for warning in import_luigi():
+        complain("warning", warning)

@@ -82,7 +82,7 @@ def commands(engine, *lines):
         (commands(RAY, "conda install -y ray-default=2.6"), "ray-default=2.6 is not"),
         (commands(RAY, "pip install https://example.com/ray-3.0.0.dev0-cp311-none-any.whl"), "ray-3.0.0.dev0 is not"),
         (commands(DASK, "pip install dask[complete]==2024.1.0"), "dask==2024.1.0 is not"),
-        (commands(LUIGI, "pip install luigi~=3.5.0"), "luigi~=3.5.0 is not"),
+        (commands(LUIGI, "pip install luigi~=3.4.0"), "luigi~=3.4.0 is not"),
         ({"engine": DASK, "packages": ["Distributed == 2023.5.0"]}, "packages: Distributed==2023.5.0 is not"),
         ({**RAY_TYPES, "head_setup_commands": ["pip install ray==2.0.0"]}, "head_setup_commands[0]: ray==2.0.0"),
         (

@@ -19,7 +19,7 @@ class Luigid:
         self.folder, self._command, self._port, self._processes = folder, command, free_port(), []
         self.address = f"http://127.0.0.1:{self._port}"
         (folder / "luigi.cfg").write_text(QUICK_WORKERS + settings)
-        paths = {"LUIGI_CONFIG_PATH": str(folder / "luigi.cfg"), "PYTHONPATH": str(Path(__file__).parents[2])}
+        paths = {"LUIGI_CONFIG_PATH": str(folder / "luigi.cfg"), "PYTHONPATH": f"{Path(__file__).parents[2]}:{folder}"}
         self.environment = os.environ | paths
         self.workers = {}
 
@@ -46,8 +46,8 @@ class Luigid:
         with contextlib.suppress(AutoscalerError):
             return self.call("is_paused")
 
-    def spawn(self, *command, **variables):
-        with (self.folder / "luigi.log").open("a") as log:
+    def spawn(self, *command, output=None, **variables):
+        with (output or self.folder / "luigi.log").open("a") as log:
             options = {"stdout": log, "stderr": log, "start_new_session": True}
             self._processes.append(subprocess.Popen(command, env=self.environment | variables, **options))
         return self._processes[-1]
@@ -71,16 +71,31 @@ class Luigid:
         return {"folder": str(self.folder), "name": name, "needs": needs or {}, "rank": rank, "after": after}
 
     def submit(self, *tasks):
+        from tests.support.luigi_tasks import Held
+
+        self.add(*(Held(**task) for task in tasks))
+
+    def add(self, *tasks):
         """As `luigi --workers 0` does."""
         import luigi
-
-        from tests.support.luigi_tasks import Held
 
         scheduler = luigi.RemoteScheduler(self.address)
         worker = luigi.worker.Worker(scheduler, worker_processes=0, no_install_shutdown_handler=True)
         for task in tasks:
-            assert worker.add(Held(**task))
+            assert worker.add(task)
         scheduler.close()
+
+    def start_submitter(self, *arguments, command=(*COMMAND, "luigi-submit")):
+        """Its `outcome()` waits, and gives the exit status and all that it printed."""
+        output = self.folder / f"submitter-{len(self._processes)}.log"
+        options = "--module", MODULE, "--scheduler-url", self.address, "--no-lock"
+        process = self.spawn(*command, *map(str, arguments), *options, output=output)
+        process.printed = output.read_text
+        process.outcome = lambda: (
+            self.wait_for(lambda: process.poll() is not None) and process.poll(),
+            output.read_text(),
+        )
+        return process
 
     def started(self):
         """The worker of each task that has started."""
@@ -99,7 +114,7 @@ class Luigid:
         """Returns once the scheduler knows."""
         self.release(name)
         self.wait_for(
-            lambda: name in {task["params"]["name"] for task in self.call("task_list", status="DONE").values()}
+            lambda: name in {task["params"].get("name") for task in self.call("task_list", status="DONE").values()}
         )
 
 
@@ -111,10 +126,13 @@ class Bench:
 
         import luigi.scheduler
 
-        from autoscaler.engines.luigi import scheduler
+        from autoscaler.engines.luigi.versions import import_luigi
+
+        import_luigi()
+        from autoscaler.engines.luigi import scheduler, state
 
         self.now, self._folder, self._class = 1e9, folder, scheduler.PooledScheduler
-        for module in (luigi.scheduler, scheduler):
+        for module in (luigi.scheduler, scheduler, state):
             monkeypatch.setattr(module, "time", SimpleNamespace(time=self._tick))
         monkeypatch.setattr(rpc, "call", lambda _, method, **arguments: getattr(self.scheduler, method)(**arguments))
         self.restart()
@@ -143,10 +161,10 @@ class Bench:
     def take_all(self, name):
         return list(iter(lambda: self.ask(name), None))
 
-    def finish(self, name, status="DONE"):
+    def finish(self, name, status="DONE", **call):
         task = self.scheduler._state.get_task(name)
         self.scheduler.add_task(
-            worker=task.worker_running, task_id=name, status=status, resources=task.resources, assistant=True
+            worker=task.worker_running, task_id=name, status=status, resources=task.resources, assistant=True, **call
         )
 
     def pass_time(self, seconds, alive=(), each_step=lambda: None):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from autoscaler.config.cluster import Config
 from autoscaler.control.ports.engine import HeadService
 from autoscaler.engines.luigi.rpc import DEFAULT_ADDRESS, DEFAULT_PORT
+from autoscaler.engines.luigi.versions import SUPPORTED
 from autoscaler.model.software import Software, installed_version
 
 # On every interface, since `luigi` on the head looks for it at localhost.
@@ -16,7 +17,7 @@ exec "$AUTOSCALER_LOOP_PYTHON" -I -m autoscaler luigid --port {DEFAULT_PORT} --s
 
 
 def luigi_software() -> Software:
-    return Software("luigi", "luigi", installed_version("luigi"), ">=3.8,<3.9")
+    return Software("luigi", "luigi", installed_version("luigi"), SUPPORTED)
 
 
 def lacks_head(config: Config) -> bool:

@@ -16,7 +16,7 @@ def worth_keeping(tasks: Mapping[str, Any]) -> set[str]:
     dependents: defaultdict[str, list[str]] = defaultdict(list)
     reached = []
     for task in tasks.values():
-        if task.status in (RUNNING, BATCH_RUNNING) or _was_lost(task):
+        if task.status in (RUNNING, BATCH_RUNNING) or is_retried(task):
             reached.append(task.id)
         elif task.status == PENDING and task.runnable:
             open_deps = [dep for dep in task.deps if dep not in tasks or tasks[dep].status != DONE]
@@ -33,6 +33,11 @@ def worth_keeping(tasks: Mapping[str, Any]) -> set[str]:
     return {*reached, *(dep for task_id in reached for dep in tasks[task_id].deps if dep in tasks)}
 
 
-def _was_lost(task: Any) -> bool:
-    """It failed with its worker. By Luigi's defaults it would be pruned five minutes before its retry."""
-    return task.status == FAILED and task.worker_running is None and 0 < getattr(task, "losses", 0) <= MOST_LOSSES
+def was_lost(task: Any) -> bool:
+    """It failed with its worker."""
+    return task.status == FAILED and task.worker_running is None and getattr(task, "losses", 0) > 0
+
+
+def is_retried(task: Any) -> bool:
+    """By Luigi's defaults a lost task would be pruned five minutes before its retry."""
+    return was_lost(task) and task.runnable and task.losses <= MOST_LOSSES

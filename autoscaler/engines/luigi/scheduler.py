@@ -4,24 +4,30 @@ import platform
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import luigi.cmdline
 import luigi.server
-from luigi.scheduler import Scheduler, SimpleTaskState, rpc_method
-from luigi.task_status import FAILED, PENDING, RUNNING
+from luigi.scheduler import Scheduler, rpc_method
+from luigi.task_status import BATCH_RUNNING, DONE, FAILED, PENDING, RUNNING, UNKNOWN
 
+from autoscaler.engines.luigi import submissions
 from autoscaler.engines.luigi.needs import Rules, canonical, read_amounts
+from autoscaler.engines.luigi.parameters import NOTES
 from autoscaler.engines.luigi.placement import Choice, Floor, Seat
-from autoscaler.engines.luigi.retention import worth_keeping
+from autoscaler.engines.luigi.resource_page import pool_rows
+from autoscaler.engines.luigi.retention import is_retried, worth_keeping
+from autoscaler.engines.luigi.state import POOL, State
 from autoscaler.model.amounts import Resources, canonical_name
 from autoscaler.model.errors import BadInput, shown
 
 # Keys of a worker's info, which Luigi saves and lists. BUSY is the worker's own count of its tasks: it differs
 # from the scheduler's once that has lost its state, or has timed the worker out.
-POOL, CORDONED, BUSY = "pool", "cordoned", "busy_processes"
+CORDONED, BUSY = "cordoned", "busy_processes"
 _ASKS_WITHIN = 5.0  # seconds after the end of a task
 _AS_STOCK = object()
+_GONE_FOR = 3600.0
 
 
 def serve(arguments: Sequence[str]) -> None:
@@ -30,41 +36,27 @@ def serve(arguments: Sequence[str]) -> None:
     luigi.cmdline.luigid(list(arguments))
 
 
-class _State(SimpleTaskState):  # type: ignore[misc]
-    """Adds plain data after Luigi's three entries, so that either luigid loads the other's file."""
-
-    def __init__(self, path: str) -> None:
-        super().__init__(path)
-        self.once_offered: set[str] = set()
-        self.catalogue: list[str] = []  # resources of the loop's instance types
-        self.lease = 0.0  # for how long after a call the loop counts as present
-
-    def get_state(self) -> tuple[Any, ...]:
-        return *super().get_state(), {"pools": (self.once_offered, self.catalogue, self.lease)}
-
-    def set_state(self, state: Sequence[Any]) -> None:
-        super().set_state(state)
-        if isinstance(state[-1], dict) and len(state) > 3 and "pools" in state[-1]:
-            self.once_offered, self.catalogue, self.lease = state[-1]["pools"]
-
-
 class PooledScheduler(Scheduler):  # type: ignore[misc]
     _state: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        stock, self._state = self._state, _State(self._config.state_path)
+        stock, self._state = self._state, State(self._config.state_path)
         self._state._metrics_collector = stock._metrics_collector
         self._granted: object = _AS_STOCK
-        self._loop_heard_at = time.time()
+        self._started_at = self._loop_heard_at = time.time()
         self._waiting_since: dict[str, float] = {}
         self._busy_at: dict[str, float] = {}
+        self._reported: dict[str, Mapping[str, Any]] = {}  # by worker: its tasks, as it last named them
+        self._gone_at: dict[str, float] = {}  # workers that are known to have ended, which silence does not show
+        self._sizes: list[Resources] | None = None  # of the loop's instance types, if it knows them all
 
     def load(self) -> None:
         super().load()
         # Nobody could be heard while the scheduler was down.
-        for worker in self._pooled():
-            worker.update(None)
+        for worker in self._state.get_active_workers():
+            if POOL in worker.info or submissions.POLLS in worker.info:
+                worker.update(None)
 
     def add_worker(self, worker: str, info: Any, **kwargs: Any) -> None:
         info = dict(info)
@@ -75,10 +67,37 @@ class PooledScheduler(Scheduler):  # type: ignore[misc]
             self._state.once_offered.update(canonical(pool))
         super().add_worker(worker, info, **kwargs)
 
-    def add_task(self, *args: Any, **kwargs: Any) -> None:
-        if kwargs.get("worker") in self._busy_at:
-            self._busy_at[kwargs["worker"]] = time.time()
-        super().add_task(*args, **kwargs)
+    def add_task(self, task_id: str, status: str = PENDING, notes: Any = None, **call: Any) -> None:
+        if not isinstance(call.get("priority", 0), int | float):
+            # Luigi would store it, and fail to rank any task from then on.
+            raise BadInput(f"expected a number as the priority of {task_id}, got {shown(str(call['priority']))}")
+        state = self._state
+        worker, task = state.get_worker(call["worker"]), state.get_task(task_id)
+        is_ours = worker.info.get(POOL) is not None
+        if worker.id in self._busy_at:
+            self._busy_at[worker.id] = time.time()
+        if is_ours and worker.assistant and status == RUNNING:
+            call |= {"runnable": None, "assistant": True}  # a tracking URL, or a batch: it schedules nothing
+        if is_ours and task:
+            # What such a call leaves out, Luigi would forget, and a retry would then run on any node.
+            kept = {"resources": task.resources, "retry_policy_dict": task.retry_policy._asdict()}
+            call = {"accepts_messages": None, **kept, **call}
+        was_unattended = bool(task) and task.status not in (DONE, UNKNOWN) and submissions.is_unattended(task)
+        # Luigi drops the dependencies that a task yields on a disabled worker, and it then waits for them for ever.
+        is_finishing = is_ours and worker.assistant and not worker.enabled
+        if is_finishing:
+            worker.disabled = False
+        try:
+            super().add_task(task_id, status, **call)
+        finally:
+            if is_finishing:
+                self.disable_worker(worker.id)
+        if task := state.get_task(task_id):
+            task.may_be_done = False
+            if status == PENDING and call.get("runnable", True):
+                submissions.scheduled(task, call, notes, was_unattended or not (notes or worker.assistant))
+            elif call.get("new_deps"):
+                submissions.yielded(state, task)
 
     def ping(self, **kwargs: Any) -> Any:
         self._take_pool(kwargs)
@@ -106,9 +125,15 @@ class PooledScheduler(Scheduler):  # type: ignore[misc]
             self._busy_at[worker.id] = time.time()
         self._granted = task and task.resources
         try:
-            return super().get_work(**kwargs)
+            reply = super().get_work(**kwargs)
         finally:
             self._granted = _AS_STOCK
+        if "task_params" in reply and "running" in kwargs:
+            first = self._state.get_task(reply["task_id"] or reply["batch_task_ids"][0])
+            may_be_done = bool(reply["task_id"]) and getattr(first, "may_be_done", False)
+            notes = {**getattr(first, "notes", {}), "may_be_done": may_be_done}
+            reply["task_params"] = {**reply["task_params"], NOTES: notes}
+        return reply
 
     def _has_resources(self, needed_resources: Any, used_resources: Any) -> bool:
         if self._granted is _AS_STOCK:
@@ -117,18 +142,31 @@ class PooledScheduler(Scheduler):  # type: ignore[misc]
         return self._granted is not None and needed_resources is self._granted
 
     def _prune_tasks(self) -> None:
-        state, running = self._state, self._tasks(RUNNING)
-        if self._loop_is_present() or any(worker.assistant for worker in self._pooled()):
+        state, running = self._state, [(task, task.worker_running) for task in self._tasks(RUNNING, BATCH_RUNNING)]
+        if self._is_served():
             for task in map(state.get_task, worth_keeping(state._tasks)):
                 if not task.stakeholders:
                     task.remove = time.time() + max(1.0, self._config.remove_delay)
         super()._prune_tasks()
-        for task in running:
-            if task.status == FAILED:
-                task.losses = getattr(task, "losses", 0) + 1
+        for task, worker in running:
+            if task.status not in (RUNNING, BATCH_RUNNING):
+                task.losses, task.lost_on, task.worker_running = getattr(task, "losses", 0) + 1, worker, None
+        for task in self._tasks(FAILED):
+            # The delay is for a worker that may only be cut off, and for a cause that may pass.
+            if self._is_retried(task) and getattr(task, "lost_on", None) in self._gone_at:
+                self.forgive_failures(task.id)
         pending, workers = {task.id for task in self._tasks(PENDING)}, state.get_worker_ids()
         self._waiting_since = {key: at for key, at in self._waiting_since.items() if key in pending}
         self._busy_at = {key: at for key, at in self._busy_at.items() if key in workers}
+        self._reported = {key: tasks for key, tasks in self._reported.items() if key in workers}
+        self._gone_at = {key: at for key, at in self._gone_at.items() if at > time.time() - _GONE_FOR}
+
+    def resource_list(self) -> Any:
+        return [*super().resource_list(), *self._pool_rows()]
+
+    def update_resource(self, resource: str, amount: int) -> Any:
+        """The page offers to change any row, but a pool is its worker's."""
+        return all(row["name"] != resource for row in self._pool_rows()) and super().update_resource(resource, amount)
 
     @rpc_method()  # type: ignore[untyped-decorator]
     def pool_survey(self, catalogue: Sequence[str] = (), lease: float = 0.0) -> dict[str, Any]:
@@ -146,6 +184,7 @@ class PooledScheduler(Scheduler):  # type: ignore[misc]
             "waiting": waiting,
             "paused": self._paused,
             "versions": {"python": platform.python_version(), "version": luigi.__version__},
+            "calls": sorted(name for name in dir(self) if name.startswith("pool_")),
             "configured": self._resources or {},
             "used": Resources(floor.used).plain(),
             "offered": sorted(self._offered()),
@@ -153,9 +192,59 @@ class PooledScheduler(Scheduler):  # type: ignore[misc]
         }
 
     @rpc_method()  # type: ignore[untyped-decorator]
+    def pool_fleet(self, sizes: Sequence[Mapping[str, float]] | None, gone: Sequence[str]) -> None:
+        """The pools that the loop can bring, and the nodes whose instances have ended."""
+        self._sizes = None if sizes is None else [Resources.of(size) for size in sizes]
+        self._gone_at |= dict.fromkeys(gone, time.time())
+
+    @rpc_method()  # type: ignore[untyped-decorator]
+    def pool_progress(
+        self, worker: str, poll: int, tasks: Sequence[str] = (), describe: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """For a submitter that waits: these tasks and all that they wait for, none of which is pruned meanwhile."""
+        state, submitter = self._state, self._update_worker(worker)
+        reply = {
+            "has_forgotten": submitter.info.get(submissions.POLLS, 0) < poll - 1,
+            "now": time.time(),
+            "is_enabled": submitter.enabled,
+            "is_paused": self._paused,
+            "is_served": self._is_served(),
+        }
+        if reply["has_forgotten"]:
+            uptime, delay = time.time() - self._started_at, self._config.worker_disconnect_delay
+            return reply | {"uptime": uptime, "disconnect_delay": delay, "workers": list(self._reported)}
+        submitter.add_info({submissions.POLLS: poll})
+        found = {key: state.get_task(key) for key in tasks if state.has_task(key)}
+        found |= submissions.unfinished(state._tasks, tasks)
+        held, described = set().union(*self._reported.values()), set(describe)
+        can_run = cache(partial(self._can_ever_run, self._floor()))
+
+        def state_of(task: Any) -> str | None:
+            if task.status in (RUNNING, BATCH_RUNNING) or task.id in held:
+                return submissions.RUNS
+            if self._is_retried(task) or (task.runnable and self._schedulable(task)):
+                return submissions.READY if can_run(read_amounts(task.resources)) else submissions.TOO_LARGE
+            return None
+
+        for task in found.values():
+            task.stakeholders.add(worker)
+            task.remove = None
+        reports = {
+            key: submissions.report(state._tasks, task, state_of(task), key in described) for key, task in found.items()
+        }
+        return reply | {"tasks": reports}
+
+    @rpc_method()  # type: ignore[untyped-decorator]
+    def pool_withdraw(self, worker: str) -> None:
+        if worker in self._state.get_worker_ids():
+            tasks = [task.id for task in self._state.get_active_tasks() if worker in task.stakeholders]
+            self._state.inactivate_workers([worker])
+            submissions.withdraw(self._state, tasks)
+
+    @rpc_method()  # type: ignore[untyped-decorator]
     def pool_drain(self, worker: str) -> bool:
         """Disables the worker unless it runs a task. The server has one thread, so none is handed out in between."""
-        is_running = any(task.worker_running == worker for task in self._tasks(RUNNING))
+        is_running = any(task.worker_running == worker for task in self._tasks(RUNNING, BATCH_RUNNING))
         if is_running or self._state.get_worker(worker).info.get(BUSY):
             return False
         self.disable_worker(worker)
@@ -171,11 +260,18 @@ class PooledScheduler(Scheduler):  # type: ignore[misc]
     def pool_leave(self, worker: str) -> None:
         if worker in self._state.get_worker_ids():
             self._state.inactivate_workers([worker])
+            self._gone_at[worker] = time.time()
+            self._prune_tasks()
 
     def _take_pool(self, call: Mapping[str, Any]) -> None:
         """A worker that repeats its pool has it back after it was timed out, or the state was lost."""
         if "info" in call:
-            self.add_worker(call["worker"], call["info"])
+            worker, running = call["worker"], call.get("running", {})
+            self.add_worker(worker, call["info"])
+            if worker not in self._reported:
+                self._state.adopt(worker, running, self._make_task)
+            self._reported[worker] = running
+            self._gone_at.pop(worker, None)
 
     def _tasks(self, *statuses: str) -> list[Any]:
         return list(self._state.get_active_tasks_by_status(*statuses))
@@ -189,6 +285,24 @@ class PooledScheduler(Scheduler):  # type: ignore[misc]
 
     def _loop_is_present(self) -> bool:
         return bool(time.time() < self._loop_heard_at + self._state.lease)
+
+    def _is_served(self) -> bool:
+        return self._loop_is_present() or any(worker.assistant for worker in self._pooled())
+
+    def _is_retried(self, task: Any) -> bool:
+        return is_retried(task) and self._config.retry_delay >= 0
+
+    def _can_ever_run(self, floor: Floor, amounts: Resources | None) -> bool:
+        """Without a loop, a larger assistant may yet be started."""
+        if amounts is None or not floor.rules.allows(floor.rules.on_pool(amounts).shared, {}):
+            return False
+        if self._sizes is None or not self._loop_is_present():
+            return True
+        pools = [seat.pool for seat in floor.seats.values() if seat.is_assistant and seat.pool is not None]
+        return any(map(floor.rules.on_pool(amounts).local.fits_in, [*self._sizes, *pools]))
+
+    def _pool_rows(self) -> list[dict[str, Any]]:
+        return pool_rows(self._floor(), partial(self._serialize_task, include_deps=False))
 
     def _offered(self) -> set[str]:
         names = {name for worker in self._pooled() for name in _pool_of(worker) or ()}
@@ -219,6 +333,7 @@ class PooledScheduler(Scheduler):  # type: ignore[misc]
             "pool": {canonical_name(name): amount for name, amount in dict(worker.info[POOL] or {}).items()},
             "running": [[amounts.plain(), count] for amounts, count in Counter(seat.running).items()],
             "enabled": worker.enabled,
+            "cordoned": bool(worker.info.get(CORDONED)),
             "busy": bool(seat.running or worker.info.get(BUSY)),
             "takes_work": asks and len(seat.running) < seat.processes,
             "idle_s": idle_s,
@@ -227,7 +342,7 @@ class PooledScheduler(Scheduler):  # type: ignore[misc]
     def _waiting(self, floor: Floor) -> list[dict[str, Any]]:
         """Runnable tasks in groups, best first, but for those that a worker of their own is about to take."""
         groups: dict[tuple[Resources | None, float], dict[str, Any]] = {}
-        for task in self._ranked():
+        for task in self._state.one_for_each_batch(self._ranked()):
             amounts = read_amounts(task.resources)
             if task.status == PENDING and task.runnable and not floor.seat_at_home(task, amounts):
                 if (amounts, task.priority) not in groups:

@@ -1,9 +1,10 @@
 """The files of node/ as they are sent to instances: without comments and annotations, since user data is small."""
 
-import ast
 import functools
 import re
 from importlib.resources import files
+
+from autoscaler.model.source import shortened
 
 _MAIN = "import importlib, sys\nimportlib.import_module('node.' + sys.argv[1]).main(*sys.argv[2:])"
 
@@ -20,16 +21,4 @@ def _shipped(name: str) -> tuple[str, str]:
     text = files(__package__).joinpath("node", name).read_text(encoding="utf-8")
     if name.endswith(".sh"):
         return name, re.sub(r"(?m)^ *# .*\n|^\n", "", text)
-    return f"tools/node/{name}", ast.unparse(_Bare().visit(ast.parse(text))) or "pass"
-
-
-class _Bare(ast.NodeTransformer):
-    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
-        return None if isinstance(node.value, ast.Constant) else node
-
-    def visit_arg(self, node: ast.arg) -> ast.AST:
-        return ast.arg(node.arg)
-
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        node.returns = None
-        return self.generic_visit(node)
+    return f"tools/node/{name}", shortened(text)

@@ -1,3 +1,5 @@
+import base64
+import random
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -5,8 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from autoscaler.control.ports.engine import EngineContext
+from autoscaler.engines.luigi.head import luigi_software
+from autoscaler.engines.luigi.versions import import_luigi
 from autoscaler.model.errors import BadInput
 from autoscaler.service.plugins import create_engine, read_config
+from tests.providers.aws.test_user_data import user_data
 from tests.support.luigi import Bench
 from tests.support.processes import autoscaler
 
@@ -30,6 +35,11 @@ def config_of(resources=SMALL, provider=None, **settings):
 
 def engine_of(resources=SMALL, dry_run=False, **settings):
     return create_engine(EngineContext(config_of(resources, **settings), None, dry_run=dry_run))
+
+
+def report(engine, resources, failures=None):
+    offer = SimpleNamespace(type=config_of(resources).types[0])
+    engine.report(SimpleNamespace(snapshot=SimpleNamespace(types=[offer]), launch_failures=failures or {}))
 
 
 def demand(engine):
@@ -64,6 +74,14 @@ class TestDemand:
         bench.add("a", "b", "c", by="laptop")
         assert demand(engine_of()) == [(1, {"CPU": 1}, 0)]
 
+    @pytest.mark.parametrize(("most", "count"), [(float("inf"), 2), (2, 4)])
+    def test_tasks_that_will_run_as_one_batch_count_once(self, bench, most, count):
+        bench.scheduler.add_task_batcher("submitter", "Day", ["day"], most)
+        for place, day in [*(("here", day) for day in "12345"), ("there", "1")]:
+            task = {"family": "Day", "params": {"day": day, "place": place}, "batchable": True}
+            bench.scheduler.add_task(worker="submitter", task_id=place + day, **task)
+        assert demand(engine_of()) == [(count, {"CPU": 1}, 0)]
+
     def test_a_paused_scheduler_has_none(self, bench):
         bench.add("a")
         bench.scheduler.pause()
@@ -71,8 +89,7 @@ class TestDemand:
 
     def test_a_types_own_resource_is_waited_for_before_any_node_has_it(self, bench):
         engine = engine_of()
-        offer = SimpleNamespace(type=config_of({"fpga": 1}).types[0])
-        engine.report(SimpleNamespace(snapshot=SimpleNamespace(types=[offer])))
+        report(engine, {"fpga": 1})
         bench.add("a", "b", fpga=1)
         assert demand(engine) == [(2, {"fpga": 1}, 0)]
         assert bench.join("plain", cpu=4) is None
@@ -140,6 +157,79 @@ class TestMembers:
         engine_of().drain("late")
         bench.add("a", cpu=1)
         assert bench.join("late", cpu=4) is None
+
+
+class TestWhatTheSchedulerIsTold:
+    def test_a_task_is_retried_without_luigis_delay_once_its_node_is_known_to_be_gone(self, bench):
+        engine = engine_of()
+        bench.add("a", "b", cpu=1)
+        assert (bench.join("ended", cpu=1), bench.join("cut off", cpu=1)) == ("a", "b")
+        engine.forget("ended")
+        engine.observe()
+        assert set(bench.statuses().values()) == {"RUNNING"}
+        bench.pass_time(70, each_step=engine.observe)
+        assert bench.statuses() == {"a": "PENDING", "b": "FAILED"}
+
+    def test_a_cordon_outlasts_a_crash_of_the_scheduler(self, bench):
+        engine = engine_of()
+        for name in "AB":
+            bench.join(name, cpu=1)
+            engine.cordon(name)
+        engine.uncordon("B")
+        bench.restart()
+        for name in "AB":
+            bench.join(name, cpu=1)
+        engine.observe()
+        bench.add("t")
+        assert (bench.ask("A"), bench.ask("B")) == (None, "t")
+
+    @pytest.mark.parametrize(
+        ("needs", "failures", "state"),
+        [
+            ({"memory": 16}, None, "ready"),
+            ({"memory": 17}, None, "too large"),
+            ({"gpu": 1}, None, "too large"),
+            ({"gpu": 1}, {"s": "the provider has not answered yet"}, "ready"),
+            ({"lock": 2}, None, "too large"),
+        ],
+    )
+    def test_a_submitter_hears_of_a_task_that_no_type_holds(self, bench, needs, failures, state):
+        engine = engine_of(memory_unit="GiB")
+        report(engine, SMALL, failures)
+        engine.observe()
+        bench.add("t", **needs)
+        assert bench.scheduler.pool_progress("submitter", 1, ["t"])["tasks"]["t"]["state"] == state
+
+
+class TestVersions:
+    @pytest.mark.parametrize(
+        ("version", "warning"), [("3.5.0", None), ("3.8.9", None), ("3.10.0", "newer than"), ("3.4.0", "older than")]
+    )
+    def test_it_is_the_schedulers_version_that_counts(self, bench, monkeypatch, version, warning):
+        monkeypatch.setattr("luigi.__version__", version)
+        engine = engine_of()
+        assert [warning in each for each in engine.observe().warnings] == ([True] if warning else [])
+        assert engine.head_software().pinned == f"luigi=={version}"
+
+    def test_an_older_scheduler_of_ours_is_served_and_what_it_lacks_is_named(self, bench, monkeypatch):
+        monkeypatch.delattr(type(bench.scheduler), "pool_fleet")
+        bench.add("a")
+        observation = engine_of().observe()
+        assert (len(observation.demand), "`luigi-submit` cannot" in observation.warnings[0]) == (1, True)
+
+    @pytest.mark.oldest
+    def test_a_luigi_that_has_renamed_what_is_overridden_is_refused(self, monkeypatch):
+        assert import_luigi() == []
+        monkeypatch.delattr("luigi.scheduler.Scheduler._has_resources")
+        with pytest.raises(BadInput, match=r"has no luigi\.scheduler\.Scheduler\._has_resources"):
+            import_luigi()
+
+
+def test_the_assistant_leaves_room_in_ec2s_user_data():
+    """For 3,000 bytes of set-up, beyond which the provider makes a bucket."""
+    script = engine_of().join_script(config_of().types[0])
+    set_up = base64.b64encode(random.Random(0).randbytes(2900)).decode()
+    assert "environment.py" in user_data(script, [f"echo {set_up}"], software=luigi_software())
 
 
 class TestSettings:

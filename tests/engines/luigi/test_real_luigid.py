@@ -33,6 +33,7 @@ def config_for(luigid, cpus=4):
     }
 
 
+@pytest.mark.oldest
 class TestLuigi(EngineContract):
     @pytest.fixture
     def rig(self, luigid):
@@ -42,9 +43,10 @@ class TestLuigi(EngineContract):
         def join():
             script = node_script(kind, engine.join_script(kind), owns_machine=False)
             # As on a node that has Luigi and not this package.
-            (luigid.folder / "autoscaler.py").write_text("raise ImportError")
+            (luigid.folder / "node").mkdir()
+            (luigid.folder / "node/autoscaler.py").write_text("raise ImportError")
             variables = {"AUTOSCALER_NODE_ID": "node-1", "AUTOSCALER_PYTHON": sys.executable}
-            luigid.spawn("bash", "-c", f"cd {luigid.folder}\n{script}", **variables)
+            luigid.spawn("bash", "-c", f"cd {luigid.folder}/node\n{script}", **variables)
             return "node-1"
 
         def submit(count):
@@ -153,11 +155,14 @@ def test_a_restart_keeps_tasks_and_pools_and_a_crash_kills_no_work(luigid):
 
 
 def test_a_stock_luigid_is_named_as_the_cause(tmp_path):
-    with Luigid(tmp_path, command=(sys.executable, "-c", "import luigi.cmdline; luigi.cmdline.luigid()")) as stock:
+    code = "from autoscaler.engines.luigi.versions import *; import_luigi(); import luigi.cmdline as c; c.luigid()"
+    with Luigid(tmp_path, command=(sys.executable, "-c", code)) as stock:
         with pytest.raises(AutoscalerError, match="start `autoscaler luigid` in place"):
             create_engine(EngineContext(read_config(config_for(stock)), tmp_path)).observe()
         done = autoscaler("luigi-worker", "--resources", "cpu=1", "--address", stock.address)
         assert (done.returncode, "start `autoscaler luigid` in place" in done.stderr) == (1, True)
+        status, printed = stock.start_submitter("Good", "--folder", tmp_path).outcome()
+        assert (status, "the scheduler is a stock luigid" in printed, stock.call("task_list")) == (1, True, {})
 
 
 def run_to_the_end(luigid, tasks, at_once):

@@ -217,6 +217,133 @@ class TestPruning:
         assert tries == 4
 
 
+class TestNothingIsLostOrRepeated:
+    def test_a_tracking_url_does_not_erase_what_a_retry_needs(self, bench):
+        bench.scheduler.add_task(
+            worker="submitter", task_id="t", resources={"gpu": 1}, retry_policy_dict={"retry_count": 2}
+        )
+        bench.join("A", gpu=1)
+        bench.scheduler.add_task(worker="A", task_id="t", status="RUNNING", tracking_url="http://a")
+        bench.scheduler.pool_leave("A")
+        assert (bench.join("plain", cpu=1), bench.join("B", gpu=1)) == (None, "t")
+        bench.scheduler.pool_leave("B")
+        assert bench.statuses() == {"t": "DISABLED"}
+
+    def test_a_task_of_a_worker_that_stops_is_retried_at_once_but_not_for_ever(self, bench):
+        bench.add("t")
+        tries = 0
+        while bench.join(f"node{tries}", cpu=1) and tries < 9:
+            bench.scheduler.pool_leave(f"node{tries}")
+            tries += 1
+        assert tries == 4
+
+    def test_what_a_task_yields_on_a_disabled_worker_is_run_by_another(self, bench):
+        bench.add("parent")
+        bench.join("A", cpu=1)
+        bench.scheduler.disable_worker("A")
+        bench.add("child", by="A")
+        bench.finish("parent", "PENDING", runnable=None, new_deps=["child"])
+        assert (bench.ask("A"), bench.join("B", cpu=1)) == (None, "child")
+
+    def test_a_submitters_tasks_are_batched_and_protect_the_node_from_the_start(self, bench):
+        bench.scheduler.add_task_batcher("submitter", "Day", ["day"])
+        for day in "123":
+            bench.scheduler.add_task(worker="submitter", task_id=day, family="Day", params={"day": day}, batchable=True)
+        bench.scheduler.add_worker("A", {"pool": {"cpu": 4}})
+        assert bench.scheduler.get_work(worker="A", assistant=True)["task_params"] == {"day": ["1", "2", "3"]}
+        assert bench.scheduler.pool_drain("A") is False
+
+    def test_a_task_runs_with_the_insignificant_parameters_of_its_last_submission(self, bench):
+        for threads in "12":
+            bench.scheduler.add_task(worker="submitter", task_id="t", params={"threads": threads})
+        bench.scheduler.add_worker("A", {"pool": {"cpu": 4}})
+        assert bench.scheduler.get_work(worker="A", assistant=True)["task_params"] == {"threads": "2"}
+
+    def test_a_priority_that_is_no_number_stops_no_other_task(self, bench):
+        with pytest.raises(BadInput, match="expected a number"):
+            bench.add("bad", priority="high")
+        bench.add("t")
+        assert bench.join("A", cpu=1) == "t"
+
+    @pytest.mark.parametrize("has_crashed", [False, True])
+    def test_a_task_whose_worker_comes_back_is_not_started_again(self, bench, has_crashed):
+        bench.add("t", cpu=1)
+        bench.join("A", cpu=1)
+        if has_crashed:
+            bench.restart()
+        else:
+            bench.pass_time(70, alive=["submitter"])
+        bench.scheduler.ping(worker="A", info={"pool": {"cpu": 1}, "assistant": True}, running={"t": {"cpu": 1}})
+        bench.add("t", cpu=1)
+        assert (bench.join("B", cpu=1), bench.statuses()) == (None, {"t": "RUNNING"})
+
+
+class TestSubmitters:
+    def submit(self, bench, name, by="waiter", deps=None):
+        bench.scheduler.pool_progress(by, 1)
+        bench.scheduler.add_task(worker=by, task_id=name, deps=deps, notes={"options": {}})
+
+    def test_only_what_nobody_else_has_asked_for_is_withdrawn(self, bench):
+        bench.add("plain", by="gone")
+        self.submit(bench, "shared", by="other waiter")
+        for name in ("plain", "shared", "own"):
+            self.submit(bench, name)
+        bench.scheduler.pool_withdraw("waiter")
+        assert [bench.join("A", cpu=4), *bench.take_all("A")] == ["plain", "shared"]
+
+    def test_what_a_withdrawn_task_yields_is_not_run_until_it_is_submitted_again(self, bench):
+        self.submit(bench, "parent")
+        bench.join("A", cpu=4)
+        bench.scheduler.pool_withdraw("waiter")
+        bench.add("child", by="A")
+        bench.finish("parent", "PENDING", runnable=None, new_deps=["child"])
+        assert bench.ask("A") is None
+        self.submit(bench, "parent", deps=[])
+        assert bench.ask("A") == "parent"
+
+    def test_a_yielded_task_that_failed_is_kept_for_its_retry_after_its_node_has_gone(self, bench):
+        self.submit(bench, "parent")
+        bench.join("A", cpu=1)
+        bench.add("child", by="A")
+        bench.finish("parent", "PENDING", runnable=None, new_deps=["child"])
+        bench.ask("A")
+        bench.finish("child", "FAILED")
+        bench.pass_time(1000, each_step=lambda: bench.scheduler.pool_progress("waiter", 1, ["parent"]))
+        assert bench.join("B", cpu=1) == "child"
+
+    def test_an_orderly_restart_needs_no_new_submission_and_a_crash_after_it_does(self, bench):
+        self.submit(bench, "t")
+        bench.scheduler.dump()
+        bench.now += 500
+        bench.restart()
+        bench.scheduler.prune()
+        assert not bench.scheduler.pool_progress("waiter", 2)["has_forgotten"]
+        bench.restart()
+        assert bench.scheduler.pool_progress("waiter", 3)["has_forgotten"]
+
+
+class TestResourcePage:
+    def test_it_has_each_pool_and_their_sum_beside_the_global_resources(self, bench):
+        bench.restart(db=2)
+        bench.add("t", cpu=3, db=1)
+        bench.join("a.b", cpu=4)
+        bench.join("C", cpu=2, gpu=1)
+        rows = bench.scheduler.resource_list()
+        assert {row["name"]: (row["num_used"], row["num_total"], list(row["running"])) for row in rows} == {
+            "db": (1, 2, ["t"]),
+            "CPU-in-all-pools": (3, 6, ["t"]),
+            "CPU-on-a_b": (3, 4, ["t"]),
+            "CPU-on-C": (0, 2, []),
+            "GPU-in-all-pools": (0, 1, []),
+            "GPU-on-C": (0, 1, []),
+        }
+
+    def test_its_buttons_change_only_global_resources(self, bench):
+        bench.join("A", cpu=4)
+        assert [bench.scheduler.update_resource(name, 9) for name in ("CPU-on-A", "db")] == [False, True]
+        assert bench.scheduler.pool_survey()["configured"] == {"db": 9}
+
+
 class TestStateFile:
     def test_pools_and_what_runs_on_them_survive_a_long_stop(self, bench):
         bench.join("gone", fpga=1)
