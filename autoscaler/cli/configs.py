@@ -22,7 +22,10 @@ def init(
     engine: Annotated[
         str | None, typer.Option(metavar="NAME", help="none, dask, ray, luigi or push.  [default: none]")
     ] = None,
-    name: Annotated[str, typer.Option(metavar="NAME", help="The cluster's name.")] = "my-cluster",
+    name: Annotated[str | None, typer.Option(metavar="NAME", help="The cluster's name.  [default: my-cluster]")] = None,
+    source: Annotated[
+        Path | None, typer.Option("--from", metavar="FILE", help="Carry over this jobqueue.yaml of dask-jobqueue.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite the file if it exists.")] = False,
 ) -> None:
     """Write a short, commented config to start from."""
@@ -33,9 +36,16 @@ def init(
     in_the_way = BadInput(f"{path} exists already; choose another name, or overwrite it with --force")
     if path.exists() and not (force or is_printed):
         raise in_the_way
-    provider = _chosen("provider", provider, [*PROVIDERS])
-    is_in_project = not Path.home().resolve().is_relative_to(path.parent.resolve())
-    text = starter_config(provider, _chosen("engine", engine, [*ENGINES]), name, is_in_project)
+    if source:
+        if not is_printed and path.exists() and source.exists() and path.samefile(source):
+            raise BadInput(f"{path} is the file that is read; choose another name")
+        text, start = _from_jobqueue(source, provider, engine, name), f"HeterogeneousCluster({str(path)!r})"
+    else:
+        provider = _chosen("provider", provider, [*PROVIDERS])
+        is_in_project = not Path.home().resolve().is_relative_to(path.parent.resolve())
+        name = "my-cluster" if name is None else name
+        text = starter_config(provider, _chosen("engine", engine, [*ENGINES]), name, is_in_project)
+        start = f"autoscaler {'run' if PROVIDERS[provider].loop_host else 'up'} {path}"
     if is_printed:
         print(text, end="")
         return
@@ -46,8 +56,19 @@ def init(
         raise in_the_way from None
     except OSError as error:
         raise BadInput(f"{path} cannot be written: {error.strerror}") from None
-    start = f"autoscaler {'run' if PROVIDERS[provider].loop_host else 'up'} {path}"
     print(printable(f"wrote {path}; edit it, check it with `autoscaler validate {path}`, then `{start}`"))
+
+
+def _from_jobqueue(source: Path, provider: str | None, engine: str | None, name: str | None) -> str:
+    from autoscaler.cli.jobqueue import QUEUES, convert
+    from autoscaler.cli.starter import checked_name
+
+    _chosen("engine", engine or "dask", ["dask"])
+    queue = provider and _chosen("provider", provider, [*QUEUES])
+    converted = convert(source.expanduser(), queue or None, None if name is None else checked_name(name))
+    for note in converted.notes:
+        complain("warning", note)
+    return converted.text
 
 
 def _chosen(role: str, given: str | None, choices: list[str]) -> str:

@@ -136,12 +136,16 @@ available_instance_types:
 {types}"""
 
 
-def starter_config(provider: str, engine: str, name: str, is_in_project: bool = True) -> str:
-    """Raises BadInput for a name that a cluster cannot have. A folder such as the user's home is no project."""
+def checked_name(name: str) -> str:
     try:
-        name = read_config({"cluster_name": name, "available_instance_types": {"any": {}}}).settings.cluster_name
+        return read_config({"cluster_name": name, "available_instance_types": {"any": {}}}).settings.cluster_name
     except BadInput as error:
         raise BadInput(f"--name: {str(error).partition('cluster_name: ')[2]}") from None
+
+
+def starter_config(provider: str, engine: str, name: str, is_in_project: bool = True) -> str:
+    """Raises BadInput for a name that a cluster cannot have. A folder such as the user's home is no project."""
+    name = checked_name(name)
     chosen = PROVIDERS[provider]
     return _TEMPLATE.format(
         name=name if name[0].isalpha() and yaml.safe_load(name) == name else json.dumps(name),

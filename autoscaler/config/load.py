@@ -1,5 +1,6 @@
 """From a file or a dict to a checked `Config`."""
 
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -28,6 +29,9 @@ def load_config(source: Path | Mapping[str, Any], find_plugin: FindPlugin) -> Co
 def parse_config(text: str, path: Path, find_plugin: FindPlugin) -> Config:
     repeats: list[str] = []
     document = parse_document(text, str(path), repeats)
+    if is_jobqueue_file(document.data):
+        command = shlex.join(["autoscaler", "init", "--from", str(path)])
+        raise BadInput(f"{path}: is a file of dask-jobqueue; `{command}` writes a config from it")
     if repeats and not ray_dialect.is_ray_file(document.data):
         raise BadInput(repeats[0])
     if document.data is None:
@@ -36,6 +40,10 @@ def parse_config(text: str, path: Path, find_plugin: FindPlugin) -> Config:
     return replace(
         config, warnings=(*(f"{each}; as in Ray, the last one stands" for each in repeats), *config.warnings)
     )
+
+
+def is_jobqueue_file(data: object) -> bool:
+    return isinstance(data, dict) and "jobqueue" in data and "available_instance_types" not in data
 
 
 def with_default_head(config: Config, find_plugin: FindPlugin) -> Config:

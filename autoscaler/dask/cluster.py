@@ -15,6 +15,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import dask.config
 from distributed.core import Status, rpc
 from distributed.deploy import Cluster
 
@@ -24,12 +25,13 @@ from autoscaler.config.schema import ConfigFile
 from autoscaler.control.journal import log
 from autoscaler.dask.sizing import Sizing
 from autoscaler.dask.source import Source
+from autoscaler.dask.units import Units, amount_of
 from autoscaler.engines.dask.engine import DaskEngine
-from autoscaler.engines.dask.worker_main import shares
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.errors import AutoscalerError, BadInput, did_you_mean, shown
 from autoscaler.model.lifecycle import State
-from autoscaler.model.values import parse_count, parse_duration
+from autoscaler.model.values import parse_duration
+from autoscaler.providers.batch.provider import BatchProvider
 from autoscaler.service.runtime import Service, config_reader
 from autoscaler.service.state_folder import FolderInUse
 
@@ -41,7 +43,8 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
     """Dask workers of several instance types. Until `scale` or `adapt` is called, it adapts within the config's limits.
 
     `config` is a config file or the same as a dict; its engine may be left out. Unless the engine has an address, a
-    scheduler is started here, listening on `host`. `name` stands in for the config's cluster_name.
+    scheduler is started here, listening on `host`. `name` stands in for the config's cluster_name, and `interface`,
+    `scheduler_options` and `scheduler_file` for the engine's keys. `n_workers` is a first `scale`.
     """
 
     def __init__(
@@ -51,13 +54,19 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
         name: str | None = None,
         host: str | None = None,
         state_dir: str | os.PathLike[str] | None = None,
+        n_workers: int = 0,
+        interface: str | None = None,
+        scheduler_options: Mapping[str, Any] | None = None,
+        scheduler_file: str | os.PathLike[str] | None = None,
     ) -> None:
         if not isinstance(config, str | os.PathLike | Mapping):
             raise BadInput(f"expected the path of a config file, or a dict, got {shown(config)}")
         read = config_reader(config if isinstance(config, Mapping) else Path(config).expanduser().absolute())
-        self._source, self._closing, self._stack = Source(read, host), threading.Lock(), ExitStack()
+        source = Source(read, host, interface, scheduler_options, scheduler_file)
+        self._source, self._closing, self._stack = source, threading.Lock(), ExitStack()
         self._pid, self._resized_at = os.getpid(), -math.inf
-        self._options: dict[str, Any] = {"minimum": 0, "maximum": math.inf}
+        self._least: Mapping[str, object] = {}
+        self._most: Mapping[str, object] = {}
         self._service: Service | None = None
         with ExitStack() as stack:
             self._service = service = self._enter_service(stack, name, Path(state_dir) if state_dir else None)
@@ -68,59 +77,78 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
             self._loop_runner.start()
             stack.callback(self._disconnect)
             self.sync(self._connect, callback_timeout=_PATIENCE)
+            if n_workers:
+                self._scale({"n_workers": n_workers}, None)
             ticking = threading.Thread(target=service.run, name="autoscaler", daemon=True)
             ticking.start()
             stack.callback(ticking.join, _PATIENCE)
             stack.callback(service.stop)
             self._stack = stack.pop_all()
         atexit.register(self._shut_down)
-        self._warn_if_exposed()
 
-    def scale(self, n: int, instance_type: str | None = None) -> None:
-        """Has `n` workers of one type. With no type, has `n` of the default type and none of any other.
+    def scale(
+        self,
+        n: int | None = None,
+        instance_type: str | None = None,
+        *,
+        jobs: int | None = None,
+        cores: int | None = None,
+        memory: str | int | None = None,
+    ) -> None:
+        """Has `n` workers of one type, or enough nodes of it for `jobs`, `cores` and `memory`. A job is a node.
 
-        As in Dask, an adaptive cluster gets there and then adapts again; any other stays so. Busy nodes finish first.
+        With no type, has that much of the default type and none of any other. As in Dask, an adaptive cluster gets
+        there and then adapts again; any other stays so. Busy nodes finish first.
         """
-        with self._source.changing:
-            kind, sizing = self._type(instance_type), self._source.sizing
-            count = math.ceil(_count("n", n) / self._workers_on(kind))
-            self._refuse_over_limits(kind, count)
-            counts = {} if instance_type else {each.name: 0 for each in self._types()}
-            sizing = sizing.scaled(counts | {kind.name: count}, Counter(self.workers.values()), bool(self._adaptive))
-            self._resize(sizing)
+        given = {"n": n, "jobs": jobs, "cores": cores, "memory": memory}
+        if all(value is None for value in given.values()):
+            raise BadInput("scale needs a number of workers, or jobs=, cores= or memory=")
+        self._scale(given, instance_type)
 
     def adapt(
         self,
         minimum: int = _UNSET,
         maximum: float | None = _UNSET,
         *,
+        minimum_jobs: int | None = _UNSET,
+        maximum_jobs: int | None = _UNSET,
+        minimum_cores: int | None = _UNSET,
+        maximum_cores: int | None = _UNSET,
+        minimum_memory: str | int | None = _UNSET,
+        maximum_memory: str | int | None = _UNSET,
         target_duration: str | float | timedelta | None = None,
+        interval: str | float | timedelta | None = None,
+        wait_count: int | None = None,
     ) -> "Adapting":
-        """Follows the load, with so many workers of all types together. What is left out stays as it was."""
-        given = {"minimum": minimum, "maximum": maximum}
-        options = self._options | {key: value for key, value in given.items() if value is not _UNSET}
-        least = _count("minimum", options["minimum"] or 0)
-        most = None if options["maximum"] in (None, math.inf) else _count("maximum", options["maximum"])
-        if most is not None and least > most:
-            raise BadInput(f"minimum {least} is over maximum {most}")
+        """Follows the load, within bounds on all types together. A minimum or maximum that is left out stays as it was.
+
+        `minimum` and `maximum` count workers. As in Dask, a node may idle for `wait_count` times `interval`.
+        """
+        least = _given(minimum=minimum, minimum_jobs=minimum_jobs)
+        least |= _given(minimum_cores=minimum_cores, minimum_memory=minimum_memory)
+        most = _given(maximum=maximum, maximum_jobs=maximum_jobs)
+        most |= _given(maximum_cores=maximum_cores, maximum_memory=maximum_memory)
         with self._source.changing:
-            kind = self._type(None)
-            nodes = math.ceil(least / self._workers_on(kind))
-            self._refuse_over_limits(kind, nodes, among_all=True)
+            kind, units, sizing = self._type(None), self._units(), self._source.sizing
+            bounds = units.bounds(least or self._least, most or self._most, kind)
+            self._refuse_over_limits(kind, bounds.least_nodes, among_all=True)
+            if interval is not None or wait_count is not None:
+                sizing = replace(sizing, idle_timeout=_idle_timeout(interval, wait_count))
             if target_duration is not None:
                 self._engine.target_duration = _seconds(target_duration)
-            sizing = replace(
-                self._source.sizing,
-                is_adaptive=True,
-                at_most={},
-                minimum=nodes,
-                maximum=most and max(1, nodes, most // self._workers_on(kind)),
-                default_type=kind.name,
-            )
-            self._resize(sizing)
-            self._options = options
-            self._adaptive: Adapting | None = Adapting(self, least, math.inf if most is None else most)
+            sizing = replace(sizing, is_adaptive=True, at_most={}, default_type=kind.name)
+            self._resize(replace(sizing, minimum=bounds.least_nodes, maximum=bounds.most_nodes))
+            self._least, self._most = least or self._least, most or self._most
+            self._adaptive: Adapting | None = Adapting(self, bounds.least_workers, bounds.most_workers)
             return self._adaptive
+
+    def job_script(self, instance_type: str | None = None) -> str:
+        """What a job of this type, or of the default one, runs on Slurm or Grid Engine, headed by its flags."""
+        kind = self._type(instance_type)
+        assert self._service is not None
+        if not isinstance(provider := self._service.loop.provider, BatchProvider):
+            raise AutoscalerError("only the providers slurm and sge have a job script")
+        return provider.job_script(kind, self._engine.join_script(kind))
 
     def close(self, timeout: float | None = None) -> Any:
         """Terminates every node, busy or not, and returns once the provider shows none, however long that takes."""
@@ -163,6 +191,15 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
                 source.sizing = source.sizing.without_reached(view.snapshot)
             return source.read()
 
+    def _scale(self, amounts: Mapping[str, object], instance_type: str | None) -> None:
+        with self._source.changing:
+            kind, sizing = self._type(instance_type), self._source.sizing
+            count = self._units().nodes_for(amounts, kind)
+            self._refuse_over_limits(kind, count)
+            counts = {} if instance_type else {each.name: 0 for each in self._types()}
+            sizing = sizing.scaled(counts | {kind.name: count}, Counter(self.workers.values()), bool(self._adaptive))
+            self._resize(sizing)
+
     def _hold_size(self) -> None:
         with self._source.changing:
             self._adaptive = None
@@ -195,9 +232,9 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
             raise BadInput(f"there is no instance type {shown(name)}{hint}")
         return types[name]
 
-    def _workers_on(self, kind: InstanceType) -> int:
+    def _units(self) -> Units:
         engine = self._source.written.engine
-        return len(shares(kind.resources.plain(), engine.settings.processes if engine else 1))
+        return Units(self._types(), engine.settings.processes if engine else 1)
 
     def _refuse_over_limits(self, kind: InstanceType, nodes: int, among_all: bool = False) -> None:
         written = self._source.written
@@ -232,13 +269,6 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
             finally:
                 self._service = None
 
-    def _warn_if_exposed(self) -> None:
-        engine = self._source.written.engine
-        is_own = not (engine and engine.settings.address)
-        if is_own and self.scheduler_address.startswith("tcp://") and "://127." not in self.scheduler_address:
-            message = "whoever can reach the scheduler at %s can run code on this cluster; engine.tls prevents that"
-            log.warning(message, self.scheduler_address)
-
 
 class Adapting:
     """What `adapt` returns."""
@@ -257,11 +287,14 @@ class Adapting:
             self._cluster._hold_size()
 
 
-def _count(name: str, value: object) -> int:
-    try:
-        return parse_count(value)
-    except BadInput as error:
-        raise BadInput(f"{name}: {error}") from None
+def _given(**arguments: object) -> dict[str, object]:
+    return {name: value for name, value in arguments.items() if value is not _UNSET}
+
+
+def _idle_timeout(interval: str | float | timedelta | None, wait_count: int | None) -> float:
+    dasks_own = dask.config.get("distributed.adaptive")
+    count = amount_of("wait_count", dasks_own["wait-count"] if wait_count is None else wait_count)
+    return count * _seconds(dasks_own["interval"] if interval is None else interval)
 
 
 def _seconds(duration: str | float | timedelta) -> float:

@@ -20,6 +20,7 @@ class Sizing:
     minimum: int = 0
     maximum: int | None = None
     default_type: str = ""  # of the nodes that `minimum` adds
+    idle_timeout: float | None = None  # for every type
 
     def scaled(self, counts: Mapping[str, int], present: Mapping[str, int], is_adaptive: bool) -> "Sizing":
         at_most = {name: count for name, count in {**self.at_most, **counts}.items() if count < present.get(name, 0)}
@@ -69,4 +70,5 @@ class Sizing:
 
     def _bounded(self, kind: InstanceType, floor: int) -> InstanceType:
         is_fixed = not self.is_adaptive or kind.name in self.at_most
+        kind = kind if self.idle_timeout is None else replace(kind, idle_timeout=self.idle_timeout)
         return replace(kind, min_workers=floor, max_workers=floor if is_fixed else kind.max_workers)

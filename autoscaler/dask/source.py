@@ -1,16 +1,15 @@
 """The user's config, made fit for a loop inside the user's program."""
 
-import ipaddress
-import socket
+import os
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-import psutil
-
 from autoscaler.config.cluster import Config, PluginChoice
+from autoscaler.config.document import format_path
+from autoscaler.config.fields import validated
 from autoscaler.config.schema import PluginEntry
 from autoscaler.dask.sizing import Sizing
 from autoscaler.engines.dask.settings import NEEDS_ADDRESS, InProcessSettings, Settings
@@ -23,12 +22,18 @@ _DEATH_TIMEOUT = 60.0  # a scheduler that ends with its program never comes back
 class Source:
     """`read` gives the same object while neither the config nor the sizing has changed."""
 
-    def __init__(self, read: Callable[[], Config], host: str | None) -> None:
-        self._read = read
+    def __init__(
+        self,
+        read: Callable[[], Config],
+        host: str | None,
+        interface: str | None = None,
+        scheduler_options: Mapping[str, Any] | None = None,
+        scheduler_file: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._read, self._host = read, host
+        self._arguments = _engine_keys(interface, scheduler_options, scheduler_file)
         self.written = read()
         self.name = self.written.settings.cluster_name
-        is_local = self.written.provider is None or self.written.provider.name == "local"
-        self.host = host or ("127.0.0.1" if is_local else reachable_host())
         self.sizing = Sizing()
         self.changing = threading.RLock()
         self._last: tuple[Config, Sizing, object, Config] | None = None
@@ -63,7 +68,10 @@ class Source:
         written = config.engine.settings if config.engine else Settings()
         defaults: dict[str, Any] = {} if written.address else {"death_timeout": _DEATH_TIMEOUT}
         given = {key: getattr(written, key) for key in written.model_fields_set}
-        engine = InProcessSettings.model_construct(host=self.host, **(defaults | given))
+        given |= self._arguments
+        if "scheduler_options" in given:
+            given["scheduler_options"] = written.scheduler_options | given["scheduler_options"]
+        engine = _checked(InProcessSettings, {"host": self._host, **defaults, **given})
         changes = {"cluster_name": self.name, "engine": config.settings.engine or PluginEntry(type="dask")}
         if "interval" not in config.settings.model_fields_set and config.provider and config.provider.name == "local":
             changes["interval"] = _LOCAL_INTERVAL
@@ -75,17 +83,18 @@ class Source:
         )
 
 
-def reachable_host() -> str:
-    """This machine's address for other machines: the one that its name stands for, or else its first."""
-    states = psutil.net_if_stats()
-    own = [
-        entry.address
-        for name, entries in psutil.net_if_addrs().items()
-        for entry in entries
-        if entry.family == socket.AF_INET and name in states and states[name].isup
-        if not ((address := ipaddress.ip_address(entry.address)).is_loopback or address.is_link_local)
-    ]
-    with suppress(OSError):
-        if len(own) > 1 and (named := socket.gethostbyname(socket.gethostname())) in own:
-            return named
-    return own[0] if own else "127.0.0.1"
+def _engine_keys(interface: object, options: object, file: str | os.PathLike[str] | None) -> dict[str, Any]:
+    """A path in a program starts at its working folder, and not at the config."""
+    if isinstance(options, Mapping):
+        options = dict(options)
+        file = options.pop("scheduler_file", None) or file
+    path = file and str(Path(file).expanduser().absolute())
+    settings = _checked(Settings, {"interface": interface, "scheduler_options": options, "scheduler_file": path})
+    return {key: getattr(settings, key) for key in settings.model_fields_set}
+
+
+def _checked(schema: type[Settings], values: Mapping[str, Any]) -> Settings:
+    try:
+        return validated(schema, values)
+    except BadInput as error:
+        raise BadInput(f"{format_path(error.at)}: {error}") from None

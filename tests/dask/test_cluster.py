@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
 import textwrap
@@ -84,16 +85,19 @@ def test_scale_then_adapt_runs_a_graph_with_one_restricted_task(tmp_path, leftov
 
 
 def test_scale_alone_fixes_the_size_and_zero_means_zero(leftovers):
-    with HeterogeneousCluster(CONFIG) as cluster, Client(cluster) as client:
+    with HeterogeneousCluster(CONFIG, n_workers=1) as cluster, Client(cluster) as client:
         for call, message in (
             (lambda: cluster.scale(1, "defualt"), "did you mean default"),
             (lambda: cluster.scale(3), "over the max_workers of default in the config, 2"),
             (lambda: cluster.scale(-1), "n: expected a whole number"),
+            (lambda: cluster.scale(cores=9), "3 nodes are over the max_workers of default"),
+            (cluster.scale, "needs a number of workers, or jobs="),
             (lambda: cluster.adapt(minimum=2, maximum=1), "minimum 2 is over maximum 1"),
         ):
             with pytest.raises(BadInput, match=message):
                 call()
-        cluster.scale(1)
+        with pytest.raises(AutoscalerError, match="only the providers slurm and sge"):
+            cluster.job_script()
         _unserved = client.submit(abs, 1, resources={"q_1day": 1})
         held = client.map(abs, range(20))
         assert client.gather(held) == list(range(20))
@@ -119,6 +123,8 @@ def test_on_the_configs_own_scheduler_it_adapts_and_leaves_the_scheduler_running
             wait_for(lambda: not cluster.workers)
             with Client(cluster) as client:
                 assert client.submit(abs, -1).result(90) == 1
+            cluster.adapt(wait_count=2, interval="100ms")
+            wait_for(lambda: not cluster.workers)
         assert scheduler.status.name == "running"
         assert "autoscaler-default" not in scheduler.plugins
 
@@ -174,3 +180,16 @@ def test_the_demo_shows_two_types_come_and_go_and_leaves_nothing(tmp_path, lefto
     story = r"launch \d x small.*launch 1 x large.*the sum is 32839950.*back to zero"
     assert re.search(story, done.stdout, re.DOTALL), done.stdout
     assert (leftovers(), list(tmp_path.iterdir())) == ([], [])
+
+
+def test_a_scheduler_that_cannot_be_as_asked_is_an_error_or_a_warning(tmp_path, leftovers, caplog):
+    (notes := tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(BadInput, match="no interface 'ib9' with an address, but lo"):
+        HeterogeneousCluster(CONFIG, interface="ib9")
+    with pytest.raises(BadInput, match="did you mean dashboard_address"):
+        HeterogeneousCluster(CONFIG, scheduler_options={"dashbord_address": ":1"})
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(BadInput, match="is no scheduler file"):
+        port = taken.getsockname()[1]
+        HeterogeneousCluster(CONFIG, scheduler_options={"dashboard_address": f"127.0.0.1:{port}"}, scheduler_file=notes)
+    assert f"port {port} cannot be had" in caplog.text
+    assert (notes.read_text(), leftovers()) == ("mine", [])

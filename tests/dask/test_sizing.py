@@ -52,3 +52,28 @@ def test_it_starts_a_scheduler_on_any_provider_but_runs_no_other_engine():
     assert Source(config_reader(CONFIG | {"provider": "slurm", "engine": "dask"}), "127.0.0.1").read().obstacles == ()
     with pytest.raises(BadInput, match="runs Dask, not push"):
         Source(config_reader(CONFIG | {"engine": "push"}), None).read()
+
+
+def test_the_programs_arguments_go_over_the_engines_keys(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    engine = {"type": "dask", "interface": "eth0", "scheduler_options": {"worker-ttl": "1m", "dashboard_address": 1}}
+    options = {"dashboard_address": ":2", "scheduler_file": "s.json"}
+    settings = Source(config_reader(CONFIG | {"engine": engine}), None, "ib0", options).read().engine.settings
+    assert (settings.interface, settings.scheduler_file) == ("ib0", str(tmp_path / "s.json"))
+    assert settings.scheduler_options == {"worker_ttl": "1m", "dashboard_address": ":2"}
+
+
+@pytest.mark.parametrize(
+    ("engine", "options", "message"),
+    [
+        ("dask", {"plugins": [object()]}, "scheduler_options.plugins: expected text, numbers and lists"),
+        ("dask", {"protocol": "ucx"}, "is set by the engine"),
+        ("dask", {"dashboard_address": "soon"}, "such as ':8787'"),
+        ("dask", {"host": "a b"}, "expected a host's name"),
+        ("dask", ":8787", "expected a mapping"),
+        ({"type": "dask", "address": "127.0.0.1:1"}, {"port": 1}, "the engine has an address"),
+    ],
+)
+def test_scheduler_options_that_cannot_hold_are_refused(engine, options, message):
+    with pytest.raises(BadInput, match=message):
+        Source(config_reader(CONFIG | {"engine": engine}), None, scheduler_options=options).read()

@@ -19,11 +19,14 @@ from typing import Any
 import dask.config
 
 from autoscaler.config.cluster import Config
+from autoscaler.control.journal import log
+from autoscaler.engines.dask.listening import listening_host
 from autoscaler.engines.dask.settings import DEFAULT_PORT, InProcessSettings, Settings
-from autoscaler.model.errors import AutoscalerError
+from autoscaler.model.errors import AutoscalerError, BadInput
 
 _START_PATIENCE = 120.0
 _STOP_GRACE = 10.0
+_APPLIED_HERE = ("host", "interface", "port", "scheduler_file")
 
 
 class Files:
@@ -53,6 +56,12 @@ def holder_of(lock: Path) -> str | None:
     return None
 
 
+def _address_in(path: Path) -> str | None:
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        return str(json.loads(path.read_text(encoding="utf-8"))["address"]) if path.is_file() else None
+    return None
+
+
 def own_import_paths() -> list[str]:
     """Where this program finds its own modules, which its tasks will need too."""
     folders = (sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts"))
@@ -65,13 +74,19 @@ class EmbeddedScheduler:
     """Only for the holder of the state folder's lock."""
 
     def __init__(self, folder: Path, settings: Settings, tls: Mapping[str, Any], config: Config) -> None:
-        self.files, self._port = Files(folder.absolute()), settings.port
-        host, linger, self._first_port = "127.0.0.1", settings.death_timeout, DEFAULT_PORT
+        self.files, self._port = Files(folder.absolute()), settings.scheduler_port
+        linger, self._first_port = settings.death_timeout, DEFAULT_PORT
         if isinstance(settings, InProcessSettings):
             # Such a program holds the client too: nobody needs a well-known port, or wants the work after a crash.
-            host, linger, self._first_port = settings.host, 0.0, 0
-        self._spec = {"host": host, "tls": dict(tls), "linger": linger}
-        self._digest = hashlib.sha256(json.dumps([self._spec, settings.port]).encode()).hexdigest()
+            linger, self._first_port = 0.0, 0
+        options = {key: value for key, value in settings.scheduler_options.items() if key not in _APPLIED_HERE}
+        self._spec: dict[str, Any] = {"host": listening_host(settings, config), "tls": dict(tls), "linger": linger}
+        # Only where there are any, so that a scheduler from before an upgrade is still taken for the same.
+        self._spec |= {"options": options} if options else {}
+        self._digest = hashlib.sha256(json.dumps([self._spec, self._port]).encode()).hexdigest()
+        written = settings.scheduler_file or settings.scheduler_options.get("scheduler_file")
+        self._users_file = config.path(str(written)).absolute() if written else None
+        self.address = ""
         self._child: subprocess.Popen[bytes] | None = None
         self._changing = threading.Lock()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -79,7 +94,9 @@ class EmbeddedScheduler:
         fcntl.flock(self._owner, fcntl.LOCK_EX)
         try:
             is_same = (holder_of(self.files.process) or "").endswith(self._digest)
-            self.address = str(((is_same and self.files.identity()) or self._start())["address"])
+            identity = (is_same and self.files.identity()) or self._start()
+            self.address = str(identity["address"])
+            self._announce(identity)
         except BaseException:
             self.close()
             raise
@@ -96,6 +113,28 @@ class EmbeddedScheduler:
         with self._changing:
             self._stop()
             self._owner.close()
+            if self._users_file and _address_in(self._users_file) == self.address:
+                with contextlib.suppress(OSError):
+                    self._users_file.unlink()
+
+    def _announce(self, identity: Mapping[str, Any]) -> None:
+        if self.address.startswith("tcp://") and "://127." not in self.address:
+            message = "whoever can reach the scheduler at %s can run code on this cluster; engine.tls prevents that"
+            log.warning(message, self.address)
+        wanted = str(self._spec.get("options", {}).get("dashboard_address") or 0).rpartition(":")[2]
+        if wanted not in ("0", str(port := identity["services"].get("dashboard"))):
+            log.warning("port %s cannot be had, so Dask's dashboard is on port %s", wanted, port)
+        if (path := self._users_file) is None:
+            return
+        if path.exists() and not (path.is_file() and (_address_in(path) or not path.stat().st_size)):
+            raise BadInput(f"scheduler_file: {path} exists, and is no scheduler file")
+        try:
+            # Clients wait for the file to appear, so it has to be whole by then.
+            draft = path.with_name(f".{path.name}.{os.getpid()}")
+            draft.write_text(json.dumps(identity), encoding="utf-8")
+            draft.replace(path)
+        except OSError as error:
+            raise BadInput(f"scheduler_file: {path} cannot be written: {error.strerror}") from None
 
     def _ports(self) -> list[int]:
         if self._port is not None:
@@ -111,14 +150,14 @@ class EmbeddedScheduler:
             "ports": self._ports(),
             "dask_config": serialized_dask_config(),
         }
-        with self.files.process.open("w") as lock, self.files.log.open("wb") as log:
+        with self.files.process.open("w") as lock, self.files.log.open("wb") as output:
             fcntl.flock(lock, fcntl.LOCK_EX)
             # In a session of its own, so that Ctrl-C reaches the loop alone, which ends the workers first.
             self._child = child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "autoscaler.engines.dask.scheduler_main"],
                 stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
+                stdout=output,
+                stderr=output,
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(own_import_paths())},
                 pass_fds=[lock.fileno()],
                 start_new_session=True,

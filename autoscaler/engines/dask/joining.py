@@ -6,11 +6,12 @@ import shlex
 from collections.abc import Sequence
 from importlib.resources import files
 
-from distributed import Nanny, Worker
+from distributed import Nanny, Scheduler, Worker
 from distributed.comm import get_address_host
+from distributed.core import Server
 
 from autoscaler.config.cluster import Config
-from autoscaler.engines.dask.settings import Settings
+from autoscaler.engines.dask.settings import AUTO, Settings
 from autoscaler.engines.dask.tls import Tls
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.errors import BadInput, did_you_mean
@@ -25,8 +26,10 @@ def join_script(
     if (host := get_address_host(address)).startswith("127.") or host == "localhost":
         # Otherwise each worker's status pages would listen on every interface.
         options.setdefault("dashboard_address", "127.0.0.1:0")
+    if settings.interface not in (None, AUTO) and "host" not in options:
+        options.setdefault("interface", settings.interface)
     spec = {
-        "address": address,
+        "address": settings.scheduler_options.get("contact_address") or address,
         "announced": {"cluster": cluster_name, "type": kind.name},
         "processes": kind.processes or settings.processes,
         "death_timeout": settings.death_timeout,
@@ -39,8 +42,9 @@ def join_script(
 
 
 def check_worker_options(settings: Settings, config: Config) -> None:
-    """A wrong one would otherwise show only in the log of each node that fails to join."""
-    known = {name for server in (Nanny, Worker) for name in inspect.signature(server).parameters}
-    for key in settings.worker_options.keys() - known:
-        message = f"distributed.Nanny has no such argument{did_you_mean(key, known)}"
-        raise BadInput(config.document.located(message, ("engine", "worker_options", key)))
+    """A wrong one would otherwise show only in the log of each node that fails to join, or of the scheduler."""
+    for section, servers in {"worker_options": (Nanny, Worker), "scheduler_options": (Scheduler, Server)}.items():
+        known = {name for server in servers for name in inspect.signature(server).parameters}
+        for key in getattr(settings, section).keys() - known:
+            message = f"distributed.{servers[0].__name__} has no such argument{did_you_mean(key, known)}"
+            raise BadInput(config.document.located(message, ("engine", section, key)))

@@ -19,14 +19,17 @@ _LOOK_EVERY = 0.5
 
 async def _start(spec: dict[str, Any]) -> Any:
     host, failure = spec["host"], None
+    options = {"dashboard": True, "dashboard_address": f"{host}:0", **spec.get("options", {})}
+    if options["dashboard_address"] is None:
+        # Dask would still serve its status pages, on 8787 of every interface.
+        options |= {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     for port in spec["ports"]:
         scheduler = Scheduler(
             host=host,
             port=port,
             protocol="tls" if spec["tls"] else "tcp",
             security=Security(require_encryption=bool(spec["tls"]), **spec["tls"]),
-            dashboard=True,
-            dashboard_address=f"{host}:0",
+            **options,
         )
         try:
             return await scheduler

@@ -1,5 +1,6 @@
 """The engine's keys in the config file."""
 
+import json
 import re
 from dataclasses import replace
 from typing import Annotated, Any, Self
@@ -14,14 +15,21 @@ from autoscaler.model.errors import BadInput, shown
 from autoscaler.model.values import parse_count, parse_name
 
 DEFAULT_PORT = 8786
+AUTO = "auto"
 NEEDS_ADDRESS = (
     "the dask engine starts a scheduler of its own only on the local provider; "
     "start `dask scheduler` where the nodes can reach it, and give its address, such as tcp://10.0.0.5:8786; "
+    "or on a batch queue, let it start one with `interface: auto`; "
     "or on aws, give the file a `head` and use `autoscaler up`"
 )
 _ADDRESS = re.compile(r"(?:(tcp|tls)://)?([\w.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?/?", re.ASCII | re.IGNORECASE)
 _RELEASE = Release("dask|dask-core|distributed", r"(?:daskdev|dask)/dask[\w-]*", SUPPORTED)
 _SET_BY_THE_ENGINE = ("name", "nthreads", "resources", "security", "death_timeout", "scheduler_ip", "scheduler_file")
+_NOT_FOR_THE_SCHEDULER = {
+    **dict.fromkeys(("security", "protocol"), "is set by the engine: tcp, or with its key `tls`, tls"),
+    "idle_timeout": "would end a scheduler that the loop starts again; the config's own idle_timeout ends idle nodes",
+}
+_HOST = re.compile(r"(?:\w+://)?([\w.-]*)(?::([0-9]{1,5}))?", re.ASCII)
 
 
 def _parse_address(written: object) -> str:
@@ -38,6 +46,21 @@ def _parse_path(written: object) -> str:
     return parse_name(written)
 
 
+def _parse_scheduler_option(key: str, value: object) -> object:
+    if key in _NOT_FOR_THE_SCHEDULER:
+        raise BadInput(_NOT_FOR_THE_SCHEDULER[key])
+    if key == "host" and not _HOST.fullmatch(str(value)):
+        raise BadInput(f"expected a host's name or IPv4 address, got {shown(value)}")
+    if key == "port" and parse_count(value) >= 2**16:
+        raise BadInput(f"expected a port, got {shown(value)}")
+    if key == "dashboard_address" and not re.fullmatch(r"\S*?[0-9]{1,5}", str(value)):
+        raise BadInput(f"expected a port or an address, such as ':8787', got {shown(value)}")
+    try:
+        return json.loads(json.dumps(value))
+    except (TypeError, ValueError):
+        raise BadInput("expected text, numbers and lists, as the scheduler has a process of its own") from None
+
+
 PemPath = Annotated[str, read_by(_parse_path, str)]
 
 
@@ -52,11 +75,17 @@ class TlsFiles(Section):
 
 class Settings(Section):
     address: Annotated[str, read_by(_parse_address, str)] | None = None
-    """The scheduler. Left out, one is started on loopback, on the local provider only."""
+    """The scheduler. Left out, one is started here: on the local provider, or where `interface` is set."""
     port: Annotated[Count, Field(le=65535)] | None = None
     """For a scheduler that is started here. Left out, the port of the last run, or 8786, or any free one."""
     processes: Annotated[int, read_by(lambda value: parse_count(value, least=1), int | str)] = 1
-    """Worker processes on each node, at most one a CPU. They share out the node's resources."""
+    """Worker processes on each node, at most one a CPU. They share out its resources. A type may have its own."""
+    interface: Name | None = None
+    """The network interface of the workers, and of a scheduler that is started here. auto chooses by the routes."""
+    scheduler_options: dict[Name, Any] = {}
+    """More arguments for a distributed.Scheduler that is started here, such as dashboard_address."""
+    scheduler_file: Name | None = None
+    """Where such a scheduler's address is also written, for Client(scheduler_file=...). Relative to the config."""
     target_duration: Duration | None = None
     """Enough threads are bought to end the ready tasks in this time; 0 buys one a task. Left out, Dask's own, 5s."""
     memory_retries: Count = 2
@@ -80,8 +109,34 @@ class Settings(Section):
                 raise BadInput("expected the name of an argument of distributed.Nanny, such as local_directory", key)
         return options
 
+    @field_validator("scheduler_options")
+    @classmethod
+    def _plain_options(cls, written: dict[str, Any]) -> dict[str, Any]:
+        options = {}
+        for key, value in written.items():
+            name = key.replace("-", "_")
+            try:
+                options[name] = None if value is None else _parse_scheduler_option(name, value)
+            except BadInput as error:
+                raise error.under(key) from None
+        return options
+
+    @property
+    def scheduler_host(self) -> str:
+        found = _HOST.fullmatch(str(self.scheduler_options.get("host") or ""))
+        return found[1] if found else ""
+
+    @property
+    def scheduler_port(self) -> int | None:
+        found = _HOST.fullmatch(str(self.scheduler_options.get("host") or ""))
+        written = self.scheduler_options.get("port") or (found and found[2])
+        return parse_count(written) if written else self.port
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        for key in ("scheduler_options", "scheduler_file"):
+            if self.address and getattr(self, key):
+                raise BadInput("is for a scheduler that is started here, and the engine has an address", key)
         if self.address and self.port is not None:
             raise BadInput("is for a scheduler that is started here; put the port in the address", "port")
         if (self.tls or self.node_tls) and (self.address or "").startswith("tcp://"):
@@ -92,12 +147,17 @@ class Settings(Section):
 class InProcessSettings(Settings):
     """For a loop inside the user's program. No config file can say these."""
 
-    host: str = "127.0.0.1"
+    host: str | None = None
 
 
 def lacks_head(config: Config) -> bool:
     assert config.engine is not None
-    return not (config.engine.settings.address or config.provider is None or config.provider.name == "local")
+    settings: Settings = config.engine.settings
+    if settings.address or config.provider is None or config.provider.name == "local":
+        return False
+    # Others can reach a scheduler that nodes can, so one is started only where the config says where it listens.
+    is_placed = settings.interface or settings.scheduler_host or settings.scheduler_options.get("interface")
+    return config.provider.name == "aws" or not is_placed
 
 
 def head_endpoint(config: Config) -> tuple[str, int] | None:
@@ -109,6 +169,10 @@ def head_endpoint(config: Config) -> tuple[str, int] | None:
 def check(config: Config) -> Config:
     config = replace(config, warnings=(*config.warnings, *unsupported_pins(config, _RELEASE)))
     is_for_up = config.settings.head and config.provider and config.provider.name == "aws"
+    assert config.engine is not None
+    for key in ("scheduler_options", "scheduler_file"):
+        if is_for_up and getattr(config.engine.settings, key):
+            raise BadInput("is not for the scheduler that `up` starts", "engine", key)
     if is_for_up or not lacks_head(config):
         return config
     return replace(config, obstacles=(*config.obstacles, config.document.located(NEEDS_ADDRESS, ("engine",))))

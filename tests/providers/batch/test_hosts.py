@@ -2,16 +2,20 @@
 
 import os
 import re
+import socket
 
 import pytest
 
+from autoscaler.cli.jobqueue import convert
 from autoscaler.control.ports.provider import Misconfigured, Phase, ProviderContext
 from autoscaler.service.plugins import create_provider, read_config
 from tests.providers.contract import alive, order_for
-from tests.support.processes import wait_for
-from tests.support.queues import private_queue, queued
+from tests.support.processes import running_loop, wait_for, write_yaml
+from tests.support.queues import output_of, private_queue, queued
 
 pytestmark = pytest.mark.engine
+
+HOSTS, ETH0, IB0 = {"node1", "node2"}, "198.18.2", "198.18.3"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -71,3 +75,57 @@ def test_with_its_log_elsewhere_a_job_needs_the_folder_only_for_secrets(launch, 
         launch("echo it runs", secrets=secrets, flags=f"--output={log}", **settings)
         wait_for(lambda: log.exists() and outcome in log.read_text())  # noqa: B023
     assert "it runs" not in log.read_text()
+
+
+@pytest.fixture
+def distributed():
+    return pytest.importorskip("distributed", reason="needs dask")
+
+
+def places(client):
+    """Of each worker: its host, the network that it listens on, its threads and its GPUs."""
+    seen = client.run(lambda dask_worker: (dask_worker.state.nthreads, os.environ.get("CUDA_VISIBLE_DEVICES")))
+    hosts = client.run(socket.gethostname)
+    return sorted(
+        (hosts[address], address.removeprefix("tcp://").rpartition(".")[0], *seen[address]) for address in seen
+    )
+
+
+def test_a_user_of_dask_jobqueue_changes_one_file_and_one_import(distributed, tmp_path):
+    from autoscaler.dask import HeterogeneousCluster
+
+    theirs = {"cores": 4, "memory": "2GB", "processes": 2, "interface": "ib0", "job-extra": ["--gres=gpu:2"]}
+    theirs["local-directory"] = "$QUEUE_LOCAL_FOLDER/spill"
+    converted = convert(write_yaml(tmp_path / "jobqueue.yaml", {"jobqueue": {"slurm": theirs}}), None, None)
+    (config := tmp_path / "ours.yaml").write_text(f"interval: 0.5\n{converted.text}")
+    file, options = tmp_path / "scheduler.json", {"dashboard_address": ":8788"}
+
+    with HeterogeneousCluster(config, scheduler_options=options, scheduler_file=file) as cluster:
+        assert "#SBATCH --cpus-per-task=4\n" in cluster.job_script()
+        assert cluster.dashboard_link == f"http://{IB0}.100:8788/status"
+        socket.create_connection(("127.0.0.1", 8788)).close()
+        cluster.scale(cores=8)
+        with distributed.Client(scheduler_file=str(file)) as client:
+            client.wait_for_workers(4, timeout=200)
+            assert places(client) == [(host, IB0, 2, gpu) for host in ("node1", "node2") for gpu in "01"]
+            folders = client.run(lambda dask_worker: dask_worker.local_directory)
+            assert all(each.startswith(f"{os.environ['QUEUE_LOCAL_FOLDER']}/spill/") for each in folders.values())
+            first, *_, last = sorted(folders)
+            made = client.submit(socket.gethostname, workers=[first])
+            assert client.submit(lambda there: {there, socket.gethostname()}, made, workers=[last]).result(60) == HOSTS
+            del made
+            cluster.adapt(maximum_jobs=1)
+            wait_for(lambda: len(queued("slurm")) == 1)
+    assert (queued("slurm"), file.exists()) == ([], False)
+
+
+def test_the_scheduler_listens_where_compute_hosts_reach_it(distributed, tmp_path):
+    types = {"t": {"resources": {"CPU": 1}, "min_workers": 1}}
+    engine = {"type": "dask", "interface": "auto", "scheduler_file": "scheduler.json"}
+    config = {"cluster_name": "auto", "provider": "slurm", "engine": engine, "available_instance_types": types}
+    with running_loop(tmp_path, config) as loop:
+        assert f"whoever can reach the scheduler at tcp://{ETH0}.100:8786" in loop.log()
+        with distributed.Client(scheduler_file=str(tmp_path / "scheduler.json")) as client:
+            client.wait_for_workers(1, timeout=200)
+            assert [place[1] for place in places(client)] == [ETH0]
+    output_of("scancel", "--user=root")
