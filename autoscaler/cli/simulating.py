@@ -1,7 +1,7 @@
 """`simulate`."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
@@ -10,24 +10,32 @@ import typer
 
 from autoscaler.cli.options import AsJson, Online
 from autoscaler.cli.terminal import complain, printable
-from autoscaler.model.errors import BadInput, did_you_mean, shown
+from autoscaler.model.errors import AutoscalerError, BadInput, did_you_mean, shown
 from autoscaler.model.values import format_duration, parse_count, parse_duration, parse_positive_duration, plural
 
 if TYPE_CHECKING:
     from autoscaler.config.cluster import Config
     from autoscaler.model.catalogue import InstanceType
     from autoscaler.sim.cloud import StockLimit
+    from autoscaler.sim.formats.columns import Mapped
+    from autoscaler.sim.outcome import Outcome
     from autoscaler.sim.replay import Replay
     from autoscaler.sim.stock import SpotStock
+    from autoscaler.sim.workload import Workload
 
 T = TypeVar("T")
 
 _Files = Annotated[
     list[Path],
     typer.Argument(
-        metavar="CONFIG... TRACE", help="One config, or several to compare, then a CSV trace or a recording."
+        metavar="CONFIG... TRACE", help="One config, or several to compare, then a table of jobs, a log or a recording."
     ),
 ]
+_Column = Annotated[
+    list[str] | None,
+    typer.Option(metavar="MEANING=COLUMN[:UNIT]", help="What a column holds, as in memory=rss:MiB. May be repeated."),
+]
+_Split = Annotated[bool, typer.Option("--split", help="Run a job that no type holds as a gang on several nodes.")]
 _Boot = Annotated[str, typer.Option(metavar="TIME", help="From a launch until the node takes work.")]
 _Placement = Annotated[str, typer.Option(metavar="RULE", help="How the engine picks a node: first, tight or spread.")]
 _Stock = Annotated[
@@ -46,6 +54,8 @@ _Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also wr
 
 def simulate(
     files: _Files,
+    column: _Column = None,
+    split: _Split = False,
     boot: _Boot = "60s",
     placement: _Placement = "tight",
     stock: _Stock = None,
@@ -60,13 +70,11 @@ def simulate(
 ) -> None:
     """Replay a trace, and tell what it would cost."""
     from autoscaler.sim.cloud import Conditions
+    from autoscaler.sim.formats.columns import parse_mapping
     from autoscaler.sim.outcome import outcome_of
     from autoscaler.sim.placement import Placement
     from autoscaler.sim.replay import Replay
     from autoscaler.sim.report import render_report
-    from autoscaler.sim.stock import SpotStock, on_one_clock, read_stock
-    from autoscaler.sim.summary import summary_text, unfinished_notes
-    from autoscaler.sim.trace import read_trace
 
     *paths, trace = files
     if not paths:
@@ -81,33 +89,58 @@ def simulate(
     configs = _read_configs(paths, online)
     types = [kind for config in configs.values() for kind in config.types]
     limits = tuple(_stock_limit(written, [kind.name for kind in types]) for written in stock or ())
-    workload = read_trace(trace, {name for kind in types for name in kind.resources})
-    _warn(workload.warnings)
-    spot_stock = SpotStock()
-    if stock_file:
-        workload, spot_stock = on_one_clock(workload, read_stock(stock_file))
-        _check_stock(stock_file, spot_stock, types)
+    mapped = [_option("--column", parse_mapping, written) for written in column or ()]
+    workload, spot_stock = _read_work(trace, mapped, stock_file, types)
+    conditions = Conditions(boot_s, limits, life_s, seed, spot_stock, until_s, split)
     results = {}
     for name, config in configs.items():
-        replay = Replay(
-            config, workload, Conditions(boot_s, limits, life_s, seed, spot_stock, until_s), Placement(rule)
-        )
+        replay = Replay(config, workload, conditions, Placement(rule))
         _run_with_progress(name, replay)
         results[name] = replay, outcome_of(replay)
+    if report:
+        setting = [f"boot {format_duration(boot_s)}", f"placement {rule}", f"seed {seed}"]
+        setting += [f"stock {written}" for written in stock or ()]
+        setting += [f"spot stock from {stock_file.name}"] if stock_file else []
+        setting += [f"a mean spot life of {format_duration(life_s)}"] if life_s else []
+        lines = [f"Simulated with {', '.join(setting)}.", *workload.notes, *workload.warnings]
+        report.write_text(render_report(trace.name, lines, results), encoding="utf-8", errors="replace")
+    _show(results, as_json)
+
+
+def _read_work(
+    trace: Path, mapped: Sequence["Mapped"], stock_file: Path | None, types: Sequence["InstanceType"]
+) -> tuple["Workload", "SpotStock"]:
+    from autoscaler.sim.stock import SpotStock, on_one_clock, read_stock
+    from autoscaler.sim.trace import read_trace
+
+    workload = read_trace(trace, {name for kind in types for name in kind.resources}, mapped)
+    for note in workload.notes:
+        complain("note", note)
+    _warn(workload.warnings)
+    if not stock_file:
+        return workload, SpotStock()
+    workload, stock = on_one_clock(workload, read_stock(stock_file))
+    _check_stock(stock_file, stock, types)
+    return workload, stock
+
+
+def _show(results: Mapping[str, tuple["Replay", "Outcome"]], as_json: bool) -> None:
+    from autoscaler.sim.summary import summary_text, unfinished_notes
+
     outcomes = {name: outcome for name, (_, outcome) in results.items()}
-    span = max(outcome.duration_s for outcome in outcomes.values())
-    if not until and span < 0.9 * spot_stock.end and any(kind.min_workers for kind in types):
-        whole = f"--until {spot_stock.end:.0f} holds the minimums to the end of {stock_file}"
-        _warn([f"the replay ends with its tasks, after {format_duration(span)}; {whole}"])
+    for replay, outcome in results.values():
+        end, has_minimums = replay.conditions.spot_stock.end, any(kind.min_workers for kind in replay.config.types)
+        if has_minimums and not replay.until and outcome.duration_s < 0.9 * end:
+            whole = f"--until {end:.0f} holds the minimums to the end of the stock file"
+            _warn([f"the replay ends with its tasks, after {format_duration(outcome.duration_s)}; {whole}"])
+            break
     if as_json:
         _warn(unfinished_notes(outcomes))
     plain = [{"config": name, **outcome.plain()} for name, outcome in outcomes.items()]
-    print(json.dumps(plain if len(plain) > 1 else plain[0]) if as_json else summary_text(outcomes))
-    if report:
-        setting = (
-            f"{plural(len(workload.tasks), 'task')}, boot {format_duration(boot_s)}, placement {rule}, seed {seed}."
-        )
-        report.write_text(render_report(trace.name, setting, results), encoding="utf-8", errors="replace")
+    print(json.dumps(plain if len(plain) > 1 else plain[0]) if as_json else summary_text(results))
+    for name, outcome in outcomes.items():
+        if outcome.tasks_unfinished and not outcome.tasks_finished:
+            raise AutoscalerError(f"{name}: no task finished, so the bill says nothing: {outcome.unfinished[0].reason}")
 
 
 def _option(flag: str, parse: Callable[[str], T], written: str) -> T:
@@ -127,6 +160,11 @@ def _check_report_path(report: Path, inputs: Sequence[Path]) -> None:
         raise BadInput(f"--report: {report} is not a file in a folder that exists")
     if report.exists() and any(path.exists() and report.samefile(path) for path in inputs):
         raise BadInput(f"--report: {report} is one of the inputs; choose another file")
+    if report.is_file():
+        with report.open("rb") as file:
+            start = file.read(100).strip().lower()
+        if start and not start.startswith(b"<!doctype html"):
+            raise BadInput(f"--report: {report} is there already, and is not an HTML page; name the page to write")
 
 
 def _read_configs(paths: Sequence[Path], online: bool) -> dict[str, "Config"]:

@@ -24,7 +24,9 @@ _WORDS: dict[str, Any] = {
 _INTEGER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,30})")
 _FLOAT = re.compile(r"[+-]?(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE][+-]?[0-9]{1,2})?")
 _STANDARD_TAG = re.compile(r"tag:yaml\.org,2002:(?:str|int|float|bool|null|map|seq)")
+_MOST_MERGED = 50
 _TOO_DEEP = f"nested deeper than the limit of {limits.MAX_NESTING} levels"
+_KEYS_OF_PRICES = ("price", "spot_price", "max_hourly_cost")
 _KEYS_OF_TEXT = frozenset({"labels", "name", "id", "type", "cluster_name", "setup_commands", "python", "packages"})
 
 
@@ -159,16 +161,21 @@ class _Builder:
         mapping = LinedMapping()
         mapping.lines = {}
         merged: list[LinedMapping] = []
+        last_key, last = "", None
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             key = self._value(event, depth + 1, as_text=True)
             if not isinstance(key, str):
                 raise self._error(event, "expected a plain key")
+            first = next(self._events)
+            if last and _is_decimal_comma(last, event, first):
+                mapping[last_key], last = f"{last.value},{key}", None
+                continue
+            last_key, last = key, first
             if key in mapping:
                 repeat = self._error(event, f"{format_path((key,))} is given twice, first on line {mapping.lines[key]}")
                 if self._repeats is None:
                     raise repeat
                 self._repeats.append(str(repeat))
-            first = next(self._events)
             is_scalar = isinstance(first, yaml.ScalarEvent)
             is_text = key in _KEYS_OF_TEXT and (key == "labels" or not isinstance(first, yaml.MappingStartEvent))
             value = self._value(first, depth + 1, is_text or (of_text and is_scalar))
@@ -176,12 +183,28 @@ class _Builder:
                 mapping[key], mapping.lines[key] = value, event.start_mark.line + 1
                 continue
             merged += value if isinstance(value, list) else [value]
+            if len(merged) > _MOST_MERGED:
+                raise self._error(event, f"<< is over the limit of {_MOST_MERGED} mappings merged into one")
             if not all(isinstance(base, LinedMapping) for base in merged):
                 raise self._error(event, "<< expects a mapping, or a list of mappings")
         for base in merged:
             for key in (key for key in base if key not in mapping):
                 mapping[key], mapping.lines[key] = base[key], base.lines[key]
+        mapping.update({key: with_decimal_point(mapping[key]) for key in _KEYS_OF_PRICES if key in mapping})
         return mapping
+
+
+def with_decimal_point(value: Any) -> Any:
+    """For a price such as 0,192. One that may be in thousands, as 1,250 is, stays as it is and is refused later."""
+    found = re.fullmatch(r"(\$?[0-9]+),([0-9]+ ?\$?)", value) if isinstance(value, str) else None
+    return f"{found[1]}.{found[2]}" if found and not re.fullmatch(r"\$?[1-9][0-9]{0,2},[0-9]{3}\D*", value) else value
+
+
+def _is_decimal_comma(value: Any, key: Any, its_value: Any) -> bool:
+    """YAML reads `{price: 0,192}` as a price of 0, and a key 192 with no value."""
+    whole, part, rest = (getattr(event, "value", None) for event in (value, key, its_value))
+    is_next = key.start_mark.index == value.end_mark.index + 1
+    return is_next and rest == "" and bool(re.fullmatch(r"\$?[0-9]+,[0-9]+", f"{whole},{part}"))
 
 
 def _scalar(event: Any, as_text: bool) -> Any:

@@ -36,6 +36,7 @@ class Conditions:
     seed: int = 0
     spot_stock: SpotStock = field(default_factory=SpotStock)
     until: float = 0.0  # the replay lasts at least this long
+    split: bool = False  # a task that no type holds runs on several nodes
 
 
 @dataclass(slots=True)

@@ -4,17 +4,18 @@ import heapq
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from autoscaler.control.ports.clock import Clock
 from autoscaler.control.ports.engine import Drain, Engine, Member, Observation
 from autoscaler.model.amounts import Resources
 from autoscaler.model.catalogue import InstanceType
-from autoscaler.model.demand import Demand, Request, Shape, counted
+from autoscaler.model.demand import Demand, Gang, Request, Shape, Strategy, counted
 from autoscaler.sim.placement import Floor, Placement, Room, Taken
 from autoscaler.sim.workload import Task, Workload
 
 MOST_LOSSES = 10  # a task that outlasts every spot node would otherwise restart for ever
+_Queue = tuple[Shape, int, int]  # with the priority, and the number of nodes
 
 
 @dataclass(slots=True, eq=False)
@@ -28,6 +29,11 @@ class Job:
     losses: int = 0
     restarts: int = 0
     ended_at: float | None = None  # finished, or given up
+    runs: list["Run"] = field(default_factory=list)  # one on each of its nodes, while it runs
+
+    @property
+    def name(self) -> str:
+        return f"task {self.number}"
 
 
 @dataclass(slots=True, eq=False)
@@ -85,8 +91,9 @@ class SimulatedEngine(Engine):
         self._present: dict[str, Worker] = {}
         self._members: dict[str, Member] = {}
         self._stale: dict[str, Worker] = {}
-        self._queues: dict[tuple[Shape, int], list[tuple[int, Job]]] = {}  # heaps, by shape and priority
-        self._to_try: set[tuple[Shape, int]] = set()
+        self._queues: dict[_Queue, list[tuple[int, Job]]] = {}  # heaps
+        self._gangs: dict[Job, Gang] = {}  # those that wait
+        self._to_try: set[_Queue] = set()
         self._roomier: dict[Worker, None] = {}
         self._endings: list[tuple[float, int, Run]] = []
         self._order = itertools.count()
@@ -103,11 +110,11 @@ class SimulatedEngine(Engine):
         for node_id, worker in self._stale.items():
             self._members[node_id] = worker.as_member(now)
         self._stale = {node_id: worker for node_id, worker in self._stale.items() if not worker.runs}
-        demand = tuple(Demand(shape, len(queue), priority) for (shape, priority), queue in self._queues.items())
+        demand = tuple(Demand(key[0], len(queue), key[1]) for key, queue in self._queues.items() if key[2] == 1)
         for node_id, member in self._members.items():
             # In place, since a copy of each member on each tick would slow a replay down.
             member.oldest_s = self._present[node_id].oldest_s(now)
-        return Observation(tuple(self._members.values()), demand, requests=self._requests)
+        return Observation(tuple(self._members.values()), demand, tuple(self._gangs.values()), self._requests)
 
     def drain(self, node_id: str) -> Drain:
         if node_id in self._present and self._present[node_id].runs:
@@ -141,9 +148,8 @@ class SimulatedEngine(Engine):
         worker = self._present.get(node_id)
         if worker is None:
             return
-        for run in list(worker.runs):
-            self._stop(run)
-            job = run.job
+        for job in [run.job for run in worker.runs]:
+            self._stop(job)
             job.losses += not on_purpose
             if job.losses < MOST_LOSSES:
                 job.restarts += 1
@@ -176,7 +182,7 @@ class SimulatedEngine(Engine):
         while self._endings and self._endings[0][0] <= now:
             run = heapq.heappop(self._endings)[2]
             if run.ended_at is None:
-                self._stop(run)
+                self._stop(run.job)
                 run.job.ended_at = self.last_activity = now
                 self.finished += 1
         while len(self.jobs) < len(tasks) and tasks[len(self.jobs)].submit_s <= now:
@@ -190,7 +196,9 @@ class SimulatedEngine(Engine):
         self.has_news = self.has_news or self.is_waiting
 
     def _enqueue(self, job: Job) -> None:
-        key = job.task.shape, job.task.priority
+        key = shape, priority, nodes = job.task.shape, job.task.priority, job.task.nodes
+        if nodes > 1:
+            self._gangs[job] = Gang(job.name, Strategy.STRICT_SPREAD, ((shape, nodes),), priority)
         job.queued_at = self.last_activity = self._clock.now()
         if key not in self._queues:
             self._to_try.add(key)
@@ -202,32 +210,39 @@ class SimulatedEngine(Engine):
             waited = [key for key in self._queues if key not in self._to_try]
             self.has_news = self.has_news or bool(waited)
             self._to_try.update(key for key in waited if any(worker.holds(key[0]) for worker in self._roomier))
-        heads = sorted((-key[1], self._queues[key][0][0], key[0]) for key in self._to_try)
+        heads = sorted((-key[1], self._queues[key][0][0], key) for key in self._to_try)
         self._to_try, self._roomier = set(), {}
         while heads:
-            rank, _, shape = heapq.heappop(heads)
-            worker, queue = self._floor.choose(shape), self._queues[shape, -rank]
-            if not isinstance(worker, Worker):
+            rank, _, key = heapq.heappop(heads)
+            workers = [room for room in self._floor.choose(key[0], key[2]) if isinstance(room, Worker)]
+            if not workers:
                 continue
-            self._start(heapq.heappop(queue)[1], worker)
+            self._start(heapq.heappop(queue := self._queues[key])[1], workers)
             if queue:
-                heapq.heappush(heads, (rank, queue[0][0], shape))
+                heapq.heappush(heads, (rank, queue[0][0], key))
             else:
-                del self._queues[shape, -rank]
+                del self._queues[key]
 
-    def _start(self, job: Job, worker: Worker) -> None:
+    def _start(self, job: Job, workers: Sequence[Worker]) -> None:
         now = self._clock.now()
-        worker.count_time(now)
-        run = Run(job, worker, worker.take(job.task.shape.resources), job.queued_at, now)
-        self.has_news = self.has_news or not worker.runs
         job.waited += now - job.queued_at
-        worker.runs[run] = None
-        self.runs.append(run)
-        heapq.heappush(self._endings, (now + job.task.duration_s, next(self._order), run))
-        self._floor.update(worker)
-        self._stale[worker.id] = worker
+        self._gangs.pop(job, None)
+        for worker in workers:
+            worker.count_time(now)
+            run = Run(job, worker, worker.take(job.task.shape.resources), job.queued_at, now)
+            self.has_news = self.has_news or not worker.runs
+            worker.runs[run] = None
+            job.runs.append(run)
+            self._floor.update(worker)
+            self._stale[worker.id] = worker
+        self.runs += job.runs
+        heapq.heappush(self._endings, (now + job.task.duration_s, next(self._order), job.runs[0]))
 
-    def _stop(self, run: Run) -> None:
+    def _stop(self, job: Job) -> None:
+        while job.runs:
+            self._end_run(job.runs.pop())
+
+    def _end_run(self, run: Run) -> None:
         worker, now = run.worker, self._clock.now()
         worker.count_time(now)
         worker.give_back(run.job.task.shape.resources, run.devices)

@@ -1,32 +1,90 @@
 """A trace's times: seconds, durations, clock readings or timestamps."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Literal
 
 from autoscaler.model.errors import BadInput, shown
 from autoscaler.model.values import NUMBER, parse_duration, parse_number
 
 _LATEST_EPOCH_SECOND = 10**10
-_CLOCK = re.compile(r"(?:([0-9]{1,4}) ?(?:d|days?),? )?([0-9]{1,5}):([0-5][0-9]):([0-5][0-9](?:[.,][0-9]{1,9})?)")
+_CLOCK = re.compile(r"(?:([0-9]{1,4})(?:-| ?(?:d|days?),? ))?([0-9]{1,5}):([0-5][0-9]):([0-5][0-9](?:[.,][0-9]{1,9})?)")
 _YEAR_FIRST = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})(?:[T ,]+(.*))?")
 _YEAR_LAST = re.compile(r"([0-9]{1,2})([-/.])([0-9]{1,2})[-/.]([0-9]{4}|[0-9]{2})(?:[T ,]+(.*))?")
-_TIME = re.compile(r"(?i)([0-9]{1,2})(:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?) ?([AP]M)? ?(Z|UTC|GMT|[+-][0-9:]{2,5})?")
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
+_DAY, _YEAR = r"(?P<day>[0-9]{1,2})(?:st|nd|rd|th|\.)?", r"(?P<year>[0-9]{4}|[0-9]{2})"
+_WITH_MONTH_NAME = [
+    re.compile(rf"(?i)(?:[a-z]{{3,9}},? )?{form}")
+    for form in (
+        rf"{_DAY}[ /-]{_MONTH}[ /-]{_YEAR}(?:(?: at |[ ,:]+)(?P<time>.*))?",
+        rf"{_MONTH} +{_DAY},? {_YEAR}(?:(?: at |[ ,]+)(?P<time>.*))?",
+        rf"{_MONTH} +{_DAY} (?P<time>[0-9:]+)(?: UTC| GMT)? {_YEAR}",  # as `date` prints it
+    )
+]
+EPOCH_SECONDS = range(6 * 10**8, 4 * 10**9)  # 1989 to 2096
+_SPREADSHEET_DAYS = 36526, 51136  # 2000 to 2040
+_TIME = re.compile(
+    r"(?i)([0-9]{1,2})(:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?) ?([AP]M)? ?(Z|UTC|GMT|[+-][0-9:]{2,5})?(?: UTC)?"
+)
 
 
 def parse_seconds(text: str) -> float:
-    """`90`, `5m` or `0:01:30`."""
+    """`90`, `5m`, `0:01:30` or `1-02:00:00`."""
     if text.isascii() and text.isdigit() and len(text) < 9:
         return float(text)
     if clock := _CLOCK.fullmatch(text):
         days, hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups("0"))
         return parse_duration(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
-    return parse_duration(text)
+    if re.fullmatch(r"[0-9]{1,4}:[0-5][0-9]", text):
+        raise BadInput(f"{shown(text)} could be hours and minutes, or minutes and seconds; write {text}:00 or 0:{text}")
+    return parse_duration(re.sub(r"^P(?:([0-9]+D)T?|T)", r"\1", text))  # as in PT1H30M
 
 
 def is_timestamp(text: str) -> bool:
-    return bool(_YEAR_FIRST.fullmatch(text) or _YEAR_LAST.fullmatch(text))
+    return bool(_YEAR_FIRST.fullmatch(text) or _YEAR_LAST.fullmatch(text) or _with_month_name(text))
+
+
+def _with_month_name(text: str) -> re.Match[str] | None:
+    return next(filter(None, (form.fullmatch(text) for form in _WITH_MONTH_NAME)), None) if len(text) > 7 else None
+
+
+def moment_parser(column: Sequence[str], unit: Decimal | None = None) -> Callable[[str], float]:
+    """For a column of times. With no `unit`, numbers are seconds, unless they are the epoch's in a finer one."""
+    if column and is_timestamp(column[0]):
+        return Timestamps(column).parse
+    if unit is None:
+        first = next((text for text in column if text.strip("0.")), "").partition(".")[0]
+        whole = int(first) if first.isascii() and first.isdigit() and len(first) < 30 else 0
+        unit = next((Decimal(1) / 10**n for n in (3, 6, 9) if whole // 10**n in EPOCH_SECONDS), Decimal(1))
+    if unit == 1:
+        return parse_offset
+    most = int(_LATEST_EPOCH_SECOND / unit)
+
+    def parse(text: str) -> float:
+        if not re.fullmatch(NUMBER, text):
+            return parse_offset(text)
+        return round(float(parse_number(text, "a time", most) * unit), 6)
+
+    return parse
+
+
+def spreadsheet_dates(column: Iterable[str]) -> Literal["likely", "possible"] | None:
+    """Whether the numbers count days as a spreadsheet does, which as seconds would be the hours around noon."""
+    numbers = set()
+    for text in column:
+        if (
+            not re.fullmatch(r"[0-9]{5}(\.[0-9]*)?", text)
+            or not _SPREADSHEET_DAYS[0] <= float(text) < _SPREADSHEET_DAYS[1]
+        ):
+            return None
+        numbers.add(float(text))
+    if any(number % 1 for number in numbers) and max(numbers) - min(numbers) < 1500:
+        return "likely"
+    return "possible" if len(numbers) > 1 else None
 
 
 def parse_offset(text: str) -> float:
@@ -54,12 +112,14 @@ class Timestamps:
             self._day_first = True
 
     def parse(self, text: str) -> float:
-        """Seconds since the epoch. A time with no zone is taken as UTC."""
+        """Seconds since the epoch. A time with no zone is taken as UTC. Earlier ones, which stand for none, are 0."""
         with suppress(ValueError, OverflowError):
+            if len(text) == 19 and text[4] == text[7] == "-" and text[13] == text[16] == ":":  # by far the most usual
+                return max(0.0, datetime.fromisoformat(text + "Z").timestamp())
             if parts := self._split(text):
                 year, month, day, time = parts
                 moment = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{_iso_time(time or '0:00')}")
-                return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+                return max(0.0, moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
         if self._day_first is None and _YEAR_LAST.fullmatch(text):
             raise BadInput(f"{shown(text)} could have the day or the month first; write dates like 2024-05-31")
         raise BadInput(f"expected a time like 2024-05-31 14:00:00, as in the first row, got {shown(text)}")
@@ -67,6 +127,9 @@ class Timestamps:
     def _split(self, text: str) -> tuple[str, ...] | None:
         if found := _YEAR_FIRST.fullmatch(text):
             return found.groups("")
+        if found := _with_month_name(text):
+            year, month = found["year"], str(_MONTHS.index(found["month"].casefold()) + 1)
+            return (year if len(year) == 4 else f"20{year}"), month, found["day"], found["time"] or ""
         found = _YEAR_LAST.fullmatch(text)
         if not found or self._day_first is None:
             return None

@@ -67,7 +67,7 @@ def outcome_of(replay: Replay) -> Outcome:
     waits = sorted(job.waited for job in finished) or [0.0]
     hours: dict[Shape, float] = defaultdict(float)
     for job in finished:
-        hours[job.task.shape] += job.task.duration_s / 3600
+        hours[job.task.shape] += job.task.nodes * job.task.duration_s / 3600
     billed = charges(rentals, end)
     split, unfinished = _cost_split(replay, billed), _unfinished(replay)
     return Outcome(
@@ -134,7 +134,8 @@ def _unfinished(replay: Replay) -> list[Unfinished]:
         alone = Snapshot(offers, demand=(Demand(shape, 1),))
         causes = [entry.reason for entry in planning.plan(alone).unplaced] if number < _MOST_EXPLAINED else []
         entries.append(_entry(tasks, ": ".join([f"{shape} fits no type", *causes])))
-    reasons = {entry.shape: entry.reason for entry in replay.loop.view.plan.unplaced}
+    gangs = {job.name: job.task.shape for job in jobs if job.ended_at is None and job.task.nodes > 1}
+    reasons = {gangs.get(entry.name, entry.shape): entry.reason for entry in replay.loop.view.plan.unplaced}
     otherwise = "no node with room for it became ready"
     for shape, tasks in _by_shape(job.task for job in jobs if job.ended_at is None).items():
         entries.append(_entry(tasks, f"{shape} was left waiting: {reasons.get(shape, otherwise)}"))

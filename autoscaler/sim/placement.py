@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,15 +94,19 @@ class Floor:
     def update(self, room: Room) -> None:
         self._free[:, self._positions[room]] = self._column(room.free, room.is_open)
 
-    def choose(self, shape: Shape) -> Room | None:
+    def choose(self, shape: Shape, count: int = 1) -> list[Room]:
+        """That many rooms, or none."""
         need = self._needs.get(shape.resources)
         if need is None:
             need = self._needs[shape.resources] = np.array(self._column(shape.resources, True))[:, None]
         candidates = np.flatnonzero((self._free >= need).all(axis=0))
+        if len(candidates) < count:
+            return []
         if len(candidates) > 1 and self._rule is not Placement.FIRST:
             left = ((self._free[:-1, candidates] - need[:-1]) * self._weights[:, candidates]).sum(axis=0).round(9)
             candidates = candidates[np.argsort(left if self._rule is Placement.TIGHT else -left, kind="stable")]
-        return next((room for position in candidates if (room := self._rooms[position]).holds(shape)), None)
+        rooms = list(islice((room for at in candidates if (room := self._rooms[at]).holds(shape)), count))
+        return rooms if len(rooms) == count else []
 
     def _column(self, amounts: Mapping[str, int], is_open: bool) -> list[int]:
         return [*(amounts.get(name, 0) for name in self._names), int(is_open)]

@@ -15,7 +15,7 @@ from autoscaler.model.amounts import Resources
 from autoscaler.model.demand import Request, Shape
 from autoscaler.model.errors import BadInput
 from autoscaler.model.labels import Selector
-from autoscaler.model.values import parse_count, parse_number, parse_priority
+from autoscaler.model.values import format_duration, parse_count, parse_number, parse_priority, plural
 from autoscaler.sim.workload import MAX_TASKS, Task, Workload
 
 FORMAT, VERSION = "autoscaler-recording", 1
@@ -107,7 +107,9 @@ def parse_recording(text: str, path: Path) -> Workload:
         except (KeyError, TypeError, AttributeError):
             raise BadInput(f"{path}:{number}: is not a line of a recording") from None
     follow(_Seen(), len(lines))
-    return Workload(tuple(sorted(tasks.ended, key=lambda task: task.submit_s)), tuple(requests), tuple(warnings))
+    note = f"{path}: read as a recording: {plural(len(tasks.ended), 'task')} over {format_duration(now)}"
+    in_order = tuple(sorted(tasks.ended, key=lambda task: task.submit_s))
+    return Workload(in_order, tuple(requests), tuple(warnings), (note,))
 
 
 def _entries(lines: list[str]) -> Iterator[tuple[int, Any]]:

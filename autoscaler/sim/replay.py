@@ -15,6 +15,7 @@ from autoscaler.planner import planning
 from autoscaler.planner.snapshot import Plan, Snapshot
 from autoscaler.sim.cloud import Conditions, SimulatedCloud
 from autoscaler.sim.engine import SimulatedEngine
+from autoscaler.sim.gangs import with_gangs
 from autoscaler.sim.placement import Placement, Room
 from autoscaler.sim.workload import Task, Workload
 
@@ -35,8 +36,9 @@ class Replay:
     ) -> None:
         # Simulated nodes have their full size at once, so there is no measurement to wait for.
         settings = config.settings.model_copy(update={"settle_time": 0.0})
-        self.workload, self.conditions, self.clock = workload, conditions or Conditions(), VirtualClock()
-        types = self.conditions.spot_stock.in_its_zones(config.types)
+        self.conditions, self.clock = conditions or Conditions(), VirtualClock()
+        self.workload = workload = with_gangs(workload, config.types, self.conditions.split)
+        types = self.conditions.spot_stock.in_its_zones(config)
         self.config = config = replace(config, settings=settings, types=types, obstacles=())
         rooms = [Room(kind) for kind in types]
         shapes = {task.shape for task in workload.tasks}

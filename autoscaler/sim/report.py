@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from html import escape
 
 from autoscaler.model.amounts import MEMORY, UNIT
+from autoscaler.model.values import format_duration
 from autoscaler.sim.billing import charges
 from autoscaler.sim.charts import STYLE, Chart, Series, Span, mean_levels, running_total
 from autoscaler.sim.outcome import Outcome
 from autoscaler.sim.replay import Replay
-from autoscaler.sim.summary import format_dollars, summary_rows, unfinished_notes
+from autoscaler.sim.summary import caveats, difference, format_dollars, summary_rows, unfinished_notes
 
 _MOST_TYPES_DRAWN = 7
 _MOST_RESOURCES_DRAWN = 6
@@ -28,6 +29,12 @@ h1 {{ font-size: 1.5rem; }} h2 {{ font-size: 1.2rem; margin-top: 2.5rem; }}
 .wide {{ overflow-x: auto; }}
 table {{ border-collapse: collapse; font-variant-numeric: tabular-nums; }}
 th, td {{ padding: .25rem .8rem; border-bottom: 1px solid #8884; text-align: right; white-space: pre; }}
+.bills {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(min(15rem, 100%), 1fr)); gap: .8rem; }}
+.bills section {{ border: 1px solid #8886; border-radius: .4rem; padding: .6rem .9rem; }}
+.bills h2 {{ font-size: 1rem; margin: 0; }} .bills p {{ margin: .2rem 0; }}
+.bills span {{ font-weight: 600; font-size: 1.5rem; }}
+@media (max-width: 40rem) {{ th, td {{ padding: .25rem .4rem; white-space: pre-wrap; font-size: .85rem; }}
+  thead th {{ overflow-wrap: anywhere; }} }}
 th:first-child {{ text-align: left; }} tbody th {{ font-weight: normal; }}
 {style}
 </style>
@@ -44,7 +51,7 @@ _KEY = (
 )
 
 
-def render_report(trace_name: str, setting: str, results: Mapping[str, tuple[Replay, Outcome]]) -> str:
+def render_report(trace_name: str, setting: Sequence[str], results: Mapping[str, tuple[Replay, Outcome]]) -> str:
     outcomes = {name: outcome for name, (_, outcome) in results.items()}
     end = max(1.0, *(outcome.duration_s for outcome in outcomes.values()))
     rented = {name: _rented(replay, outcome) for name, (replay, outcome) in results.items()}
@@ -52,7 +59,8 @@ def render_report(trace_name: str, setting: str, results: Mapping[str, tuple[Rep
     totals = [Series(name, running_total(spans, end) / 3600) for name, spans in hourly.items()]
     rates = [Series(name, mean_levels(spans, end)) for name, spans in hourly.items()]
     parts = [
-        f"<p>{escape(setting)}</p>",
+        _bills(results),
+        *(f"<p>{escape(line)}</p>" for line in setting),
         _table(("", *outcomes), summary_rows(list(outcomes.values()))),
         f"<p>{_KEY}</p>",
         *(f"<p><strong>{escape(note)}</strong></p>" for note in unfinished_notes(outcomes)),
@@ -72,6 +80,20 @@ def render_report(trace_name: str, setting: str, results: Mapping[str, tuple[Rep
             _table(("Type", "Launches", "Hours", "Cost"), uses),
         ]
     return _PAGE.format(title=escape(f"Simulation of {trace_name}"), style=STYLE, body="\n".join(parts))
+
+
+def _bills(results: Mapping[str, tuple[Replay, Outcome]]) -> str:
+    """Each bill with all that qualifies it, in boxes that stand one above the other on a narrow screen."""
+    first, boxes = next(iter(results.values()))[1], []
+    for name, (replay, outcome) in results.items():
+        waits = f"Mean wait {format_duration(outcome.mean_wait_s)}, longest {format_duration(outcome.max_wait_s)}."
+        lines = [
+            f"<span>{format_dollars(outcome.cost)}</span> {'' if outcome is first else difference(outcome, first)}",
+            waits + f" {outcome.restarts:,} restarts." * bool(outcome.restarts),
+            *(f"<strong>{escape(text[0].upper() + text[1:])}.</strong>" for text in caveats(outcome, first, replay)),
+        ]
+        boxes.append(f"<section><h2>{escape(name)}</h2>{''.join(f'<p>{line}</p>' for line in lines)}</section>")
+    return f'<div class="bills">{"".join(boxes)}</div>'
 
 
 def _rented(replay: Replay, outcome: Outcome) -> dict[str, list[Span]]:
@@ -104,7 +126,7 @@ def _demand_charts(replay: Replay, outcome: Outcome, end: float) -> list[Chart]:
         add("waiting", run.job.task.shape.resources, run.queued_at, run.started_at)
     for job in replay.engine.jobs:
         if job.ended_at is None:
-            add("waiting", job.task.shape.resources, job.queued_at, None)
+            add("waiting", job.task.shape.resources, job.queued_at, None, job.task.nodes)
     for (start, requests), (stop, _) in zip(replay.workload.requests, replay.workload.requests[1:], strict=False):
         for shape, count in (bundle for request in requests for bundle in request.bundles):
             add("requested", shape.resources, start, stop, count)

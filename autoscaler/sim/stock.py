@@ -1,15 +1,17 @@
 """Spot stock over time, by type and zone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from autoscaler.config.cluster import Config
+from autoscaler.config.prices import read_price_file, row_for
 from autoscaler.config.table import read_table
-from autoscaler.model.catalogue import InstanceType, Offering
+from autoscaler.model.catalogue import InstanceType, Market, Offering
 from autoscaler.model.errors import BadInput, shown
 from autoscaler.model.values import parse_count, parse_name
-from autoscaler.sim.moments import parse_offset
+from autoscaler.sim.moments import moment_parser
 from autoscaler.sim.workload import LONGEST_LEAD, Workload
 
 _COLUMNS = {
@@ -49,14 +51,20 @@ class SpotStock:
         names = ((kind.name, name) for kind in types for name in (kind.node_config.get("InstanceType"), kind.name))
         return {own: name for own, name in names if isinstance(name, str) and name in known}
 
-    def in_its_zones(self, types: Sequence[InstanceType]) -> tuple[InstanceType, ...]:
-        zones, names = self.zones(), self.names_for(types)
-        return tuple(_offered_in(kind, zones[names[kind.name]]) if kind.name in names else kind for kind in types)
+    def in_its_zones(self, config: Config) -> tuple[InstanceType, ...]:
+        zones, names, types = self.zones(), self.names_for(config.types), []
+        rows = read_price_file(config) if names else {}
+        for kind in config.types:
+            row = row_for(kind, rows)
+            spot_by_zone = row.spot_by_zone if row and kind.spot_price in (None, row.spot_price) else {}
+            types.append(_offered_in(kind, zones[names[kind.name]], spot_by_zone) if kind.name in names else kind)
+        return tuple(types)
 
 
 def read_stock(path: Path) -> SpotStock:
     table = read_table(path, _COLUMNS)
-    parsers: list[Callable[[str], object]] = [parse_offset, parse_name, parse_name, parse_count]
+    parse_time = moment_parser([row.cells[table.columns["at_s"]] for row in table.rows])
+    parsers: list[Callable[[str], object]] = [parse_time, parse_name, parse_name, parse_count]
     seen: dict[tuple[object, ...], tuple[Change, int]] = {}
     for row in table.rows:
         cells = zip(_COLUMNS, parsers, strict=True)
@@ -80,11 +88,12 @@ def on_one_clock(workload: Workload, stock: SpotStock) -> tuple[Workload, SpotSt
     return workload, SpotStock(tuple(each._replace(at=each.at - origin) for each in stock.changes))
 
 
-def _offered_in(kind: InstanceType, zones: Sequence[str]) -> InstanceType:
+def _offered_in(kind: InstanceType, zones: Sequence[str], spot_by_zone: Mapping[str, float]) -> InstanceType:
     """In each of its markets. A zone with no price of its own gets the highest."""
     paid = [each for each in kind.offerings if not each.prepaid]
     highest = {each.market: each for each in paid}
     prices = {(each.market, each.zone): each.price for each in paid}
+    prices |= {(Market.SPOT, zone): price for zone, price in spot_by_zone.items() if Market.SPOT in highest}
     offerings = (
         Offering(prices.get((market, zone), usual.price), market, zone, quota_group=usual.quota_group)
         for market, usual in highest.items()

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from autoscaler.model.values import format_duration
+from autoscaler.model.catalogue import Market, PriceSource
+from autoscaler.model.values import format_duration, plural
 from autoscaler.sim.outcome import Outcome
+from autoscaler.sim.replay import Replay
 
 _PARTS = {"work": "work", "stranded": "stranded room", "idle": "idle nodes", "booting": "booting"}
 _MOST_LISTED = 10
@@ -13,17 +15,39 @@ def format_dollars(dollars: float) -> str:
     return f"${dollars:,.4f}" if 0 < dollars < 1 else f"${dollars:,.2f}"
 
 
+def difference(outcome: Outcome, first: Outcome) -> str:
+    more = outcome.cost - first.cost
+    share = f" ({more / first.cost:+.1%})" if first.cost else ""
+    return f"{'-' if more < 0 else '+'}{format_dollars(abs(more))}{share}"
+
+
+def caveats(outcome: Outcome, first: Outcome, replay: Replay) -> list[str]:
+    """What a reader must know before comparing this bill with the first."""
+    found, tasks = [], outcome.tasks_finished + outcome.tasks_unfinished
+    if outcome.tasks_unfinished:
+        found.append(f"{outcome.tasks_unfinished:,} of {tasks:,} tasks did not finish")
+    if outcome.tasks_finished != first.tasks_finished:
+        found.append("the two bills are not for the same work")
+    estimated = {kind.name for kind in replay.config.types if kind.price_source is PriceSource.ESTIMATE}
+    if bought := [name for name in outcome.types if name in estimated]:
+        found.append(f"the price is an estimate for {plural(len(bought), 'type')}, such as {bought[0]}")
+    conditions = replay.conditions
+    has_losses = conditions.spot_life_s or conditions.spot_stock.changes
+    if not has_losses and any(each.instance.market is Market.SPOT for each in replay.cloud.rentals):
+        found.append("its spot nodes were never taken back; see --stock-file and --spot-life")
+    return found
+
+
 def summary_rows(outcomes: Sequence[Outcome]) -> list[tuple[str, ...]]:
     """A label, then a cell for each outcome. A part of the row above is indented."""
-    first = outcomes[0].cost
     rows = {"Bill": [format_dollars(each.cost) for each in outcomes]}
     for part, label in _PARTS.items():
         rows[f"  {label}"] = [
             f"{format_dollars(each.cost_split[part])} ({each.cost_split[part] / (each.cost or 1):.0%})"
             for each in outcomes
         ]
-    if len(outcomes) > 1 and first:
-        rows["Against the first"] = ["", *(f"{each.cost / first - 1:+.1%}" for each in outcomes[1:])]
+    if len(outcomes) > 1:
+        rows["Against the first"] = ["", *(difference(each, outcomes[0]) for each in outcomes[1:])]
     rows["Lower bound"] = [format_dollars(each.lower_bound) for each in outcomes]
     if any(each.prepaid_hours for each in outcomes):
         rows["Prepaid hours, not billed"] = [f"{each.prepaid_hours:,.1f}" for each in outcomes]
@@ -37,6 +61,7 @@ def summary_rows(outcomes: Sequence[Outcome]) -> list[tuple[str, ...]]:
         rows["Restarts"] = [f"{each.restarts:,}" for each in outcomes]
     rows["Mean wait"] = [format_duration(each.mean_wait_s) for each in outcomes]
     rows["p95 wait"] = [format_duration(each.p95_wait_s) for each in outcomes]
+    rows["Longest wait"] = [format_duration(each.max_wait_s) for each in outcomes]
     for name in sorted({name for each in outcomes for name in each.utilisation}):
         rows[f"{name} utilisation"] = [
             f"{each.utilisation[name]:.0%}" if name in each.utilisation else "" for each in outcomes
@@ -46,13 +71,16 @@ def summary_rows(outcomes: Sequence[Outcome]) -> list[tuple[str, ...]]:
     return [(label, *cells) for label, cells in rows.items()]
 
 
-def summary_text(outcomes: Mapping[str, Outcome]) -> str:
+def summary_text(results: Mapping[str, tuple[Replay, Outcome]]) -> str:
+    outcomes = {name: outcome for name, (_, outcome) in results.items()}
     rows = [("", *outcomes), *summary_rows(list(outcomes.values()))]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
         "   ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for label, *cells in rows
     ]
-    notes = unfinished_notes(outcomes)
+    first = next(iter(outcomes.values()))
+    notes = [f"{name}: {text}" for name, (replay, each) in results.items() for text in caveats(each, first, replay)]
+    notes += unfinished_notes(outcomes)
     return "\n".join([*lines, "", *notes] if notes else lines)
 
 

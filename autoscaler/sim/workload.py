@@ -16,6 +16,8 @@ class Task:
     priority: int = 0
     movable: bool = False
     line: int = 0  # in its file
+    nodes: int = 1  # on several it is a gang, with `shape` on each
+    divisible: bool = False  # `shape` is its total, and the number of its nodes depends on the types
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Workload:
     tasks: tuple[Task, ...]  # in the order of submission
     requests: tuple[tuple[float, tuple[Request, ...]], ...] = ()  # all that stand from each moment on
     warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # on what was read, and what was left out
     origin: float = 0.0  # the replay's start, in the file's own time
 
     def counted_from(self, origin: float) -> "Workload":

@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from autoscaler.cli import app
-from autoscaler.model.errors import BadInput
+from autoscaler.model.errors import AutoscalerError, BadInput
 
 CONFIG = "idle_timeout: {}\navailable_instance_types:\n  '<b>s': {{resources: {{CPU: 4}}, price: 3.6}}\n"
 
@@ -43,6 +43,26 @@ def test_the_report_needs_no_other_file_and_keeps_names_as_text(tmp_path):
     assert not re.search(r"<b>|src=|href=|url\(|nan", page)
 
 
+def test_beside_a_saving_stands_all_that_qualifies_it(tmp_path):
+    (tmp_path / "small.yaml").write_text("available_instance_types: {s: {resources: {CPU: 1}, market: spot}}")
+    (tmp_path / "t.csv").write_text("submit_s,duration_s,CPU\n0,600,4\n0,600,1\n")
+    for _ in range(2):
+        text = simulate("slow.yaml small.yaml t.csv --stock s=7 --spot-life 900h --report out.html").stdout
+    page = (tmp_path / "out.html").read_text()
+    box = re.findall(r"<section>.*?</section>", page)[1]
+    for words in ("-$1.91 (-99.5%)", "1 of 2 tasks did not finish", "not for the same work", "price is an estimate"):
+        assert words in box and words in text
+    assert "longest 1m" in box and "stock s=7, a mean spot life of 900h" in page
+
+
+def test_it_says_what_it_read_and_fails_if_nothing_ran(tmp_path):
+    (tmp_path / "t.csv").write_text("when,duration,cores\n0,600,8\n5,,8\n")
+    said = simulate("slow.yaml t.csv --column submit=when --split --json").stderr
+    assert "1 task over 10m" in said and "CPU is cores" in said and "1 (no duration; line 3)" in said
+    with pytest.raises(AutoscalerError, match=r"no task finished.*fits no type"):
+        simulate("slow.yaml t.csv --column submit=when")
+
+
 def test_a_trace_with_no_tasks_costs_nothing(tmp_path):
     (tmp_path / "t.csv").write_text("submit_s,duration_s,CPU\n")
     result = simulate("slow.yaml t.csv --json --report out.html")
@@ -70,6 +90,8 @@ def test_a_floor_is_priced_over_a_stock_file(tmp_path):
         ("slow.yaml t.csv --boot soon", "--boot: expected a duration"),
         ("slow.yaml t.csv --stock m=1", "--stock: no config has the type 'm'"),
         ("slow.yaml t.csv --report t.csv", "is one of the inputs"),
+        ("--report quick.yaml slow.yaml t.csv", "quick.yaml is there already, and is not an HTML page"),
+        ("slow.yaml t.csv --column CPU", "--column: expected MEANING=COLUMN"),
         ("slow.yaml t.csv --report no/out.html", "a folder that exists"),
     ],
 )

@@ -73,7 +73,7 @@ def test_empty_resources_are_no_error(tmp_path):
         ("CPU: 4", "CPU: yes", ":5: available_instance_types.small.resources.CPU: expected a number, got True"),
         ("1000000000", "16", "resources.memory: without a unit, 16 means 16 bytes (did you mean 16GiB or 16MiB?)"),
         (": 10\n", ": 2.5\n", ":2: max_workers: expected a whole number"),
-        ("price: 0.8", "price: 0,8", ":10: available_instance_types.large.price: expected dollars an hour"),
+        ("price: 0.8", "price: 1,800", ":10: available_instance_types.large.price: expected dollars an hour"),
         ("price: 0.8", "min_workers: 11", ":2: max_workers: 10 is below the types' min_workers, which add up to 11"),
         (
             "price: 0.8",

@@ -1,8 +1,12 @@
+import gzip
+
 import pytest
 
 from autoscaler.config.prices import PriceRow, read_price_file
 from autoscaler.model.catalogue import PriceSource
 from autoscaler.model.errors import BadInput
+from autoscaler.providers.aws import catalogue
+from autoscaler.providers.aws.cache import Cache
 from autoscaler.service.plugins import read_config
 
 SIZE = {"resources": {"CPU": 2}}
@@ -10,10 +14,10 @@ SIZE = {"resources": {"CPU": 2}}
 
 @pytest.fixture
 def load(tmp_path):
-    def load(content, name="prices.csv", types=None):
+    def load(content, name="prices.csv", types=None, **settings):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         return read_config(
-            {"price_file": str(tmp_path / name), "available_instance_types": types or {"m5.large": SIZE}}
+            {"price_file": str(tmp_path / name), "available_instance_types": types or {"m5.large": SIZE}, **settings}
         )
 
     return load
@@ -70,3 +74,85 @@ def test_a_mapping_gives_prices(load, name, content):
 def test_a_wrong_file_is_named_with_its_line(load, name, content, message):
     with pytest.raises(BadInput, match=f"price_file: .*{message}"):
         load(content, name)
+
+
+EXPORTS = {
+    "a row for each zone": """\
+InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,Price,SpotPrice,Region,AvailabilityZone
+g4dn.xlarge,T4,1.0,4.0,16.0,0.526,0.2,us-east-1,us-east-1a
+g4dn.xlarge,T4,1.0,4.0,16.0,0.526,0.25,us-east-1,us-east-1b
+g4dn.xlarge,T4,1.0,4.0,16.0,0.526,,us-east-1,us-east-1c
+""",
+    "units in the cells": """\
+"Name","API Name","Instance Memory","vCPUs","GPUs","On Demand","Linux Spot Minimum cost"
+"G4DN Extra Large","g4dn.xlarge","16.0 GiB","4 vCPUs","1","$0.5260 hourly","$0.2500 hourly"
+"T3 Micro","t3.micro","1.0 GiB","2 vCPUs for a 2h 24m burst","0","$7.592 monthly","unavailable"
+"U Metal","u.metal","6,144.0 GiB","448 vCPUs","0","unavailable","unavailable"
+""",
+    "the console": """Instance type,vCPUs,Memory (GiB),GPUs,On-Demand Linux pricing,On-Demand Windows pricing
+g4dn.xlarge,4,16,1,0.526 USD per Hour,0.71 USD per Hour
+""",
+    "the price list": """"FormatVersion","v1.0"
+"TermType","PricePerUnit","Currency","Instance Type","vCPU","Memory","Tenancy","Operating System","PreInstalledSW","GPU"
+"Reserved","0.3","USD","g4dn.xlarge","4","16 GiB","Shared","Linux","NA","1"
+"OnDemand","0.7","USD","g4dn.xlarge","4","16 GiB","Shared","Windows","NA","1"
+"OnDemand","0.9","USD","g4dn.xlarge","4","16 GiB","Shared","Linux","SQL Web","1"
+"OnDemand","0.5260000000","USD","g4dn.xlarge","4","16 GiB","Shared","Linux","NA","1"
+""",
+}
+BY_ZONE = EXPORTS["a row for each zone"]
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_the_usual_exports_are_read_as_they_are_and_also_gzipped(load, name):
+    row = read_price_file(load(gzip.compress(EXPORTS[name].encode()), "prices.json"))["g4dn.xlarge"]
+    assert (row.price, row.cpus, row.memory, row.gpus) == (0.526, 4, 16 * 2**30, 1)
+
+
+def test_a_price_for_a_month_becomes_one_for_an_hour(load):
+    rows = read_price_file(load(EXPORTS["units in the cells"]))
+    assert (rows["t3.micro"].price, rows["t3.micro"].cpus, "u.metal" in rows) == (0.0104, 2, False)
+
+
+def test_spot_is_priced_by_zone_and_at_the_highest_where_the_zone_is_not_known(load):
+    rows = read_price_file(load(BY_ZONE + "inf2.xlarge,Inferentia2,1.0,4.0,16.0,0.76,,us-east-1,us-east-1a\n"))
+    assert (rows["g4dn.xlarge"].spot_price, rows["inf2.xlarge"].gpus) == (0.25, 0)
+    assert rows["g4dn.xlarge"].spot_by_zone == {"us-east-1a": 0.2, "us-east-1b": 0.25}
+
+
+def test_of_several_regions_the_providers_is_taken(load):
+    text = BY_ZONE + "g4dn.xlarge,T4,1.0,4.0,16.0,0.587,0.3,eu-west-1,eu-west-1a\n"
+    assert read_price_file(load(text, provider={"type": "aws", "region": "eu-west-1"}))["g4dn.xlarge"].price == 0.587
+    with pytest.raises(BadInput, match="choose a region"):
+        load(text)
+    with pytest.raises(BadInput, match="and not us-west-2"):
+        load(text, provider={"type": "aws", "region": "us-west-2"})
+
+
+@pytest.mark.parametrize(("written", "prices"), [({}, [0.2, 0.25, 0.25]), ({"spot_price": 0.1}, [0.1] * 3)])
+def test_aws_takes_the_files_spot_price_in_each_zone_unless_the_config_has_one(load, written, prices):
+    types = {"g4dn.xlarge": {"market": "spot", **written}}
+    config = load(BY_ZONE, types=types, provider={"type": "aws", "region": "us-east-1"})
+    entries = catalogue.written_entries(config)
+    completer = catalogue.Completer(config, Cache(catalogue.settings_of(config), "us-east-1"), "us-east-1", entries)
+    kind = completer.completed(entries[0], [catalogue.Place(zone=f"us-east-1{letter}") for letter in "abc"])
+    assert [each.price for each in kind.offerings] == prices
+
+
+@pytest.mark.parametrize("entry", ["{price: 0,192, max_workers: 2}", "\n    price: 0,192", "{price: '$0,192'}"])
+def test_a_price_in_a_config_may_have_a_decimal_comma(tmp_path, entry):
+    (tmp_path / "c.yaml").write_text(f"available_instance_types:\n  a: {entry}\n")
+    assert read_config(tmp_path / "c.yaml").types[0].price == 0.192
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ("{price: 1,250}", "price: expected dollars an hour, such as 0.20, got '1,250'"),
+        ("{" + "<<: {}, " * 51 + "}", "limit of 50"),
+    ],
+)
+def test_a_config_that_is_ambiguous_or_merges_without_end_is_refused(tmp_path, entry, message):
+    (tmp_path / "c.yaml").write_text(f"available_instance_types:\n  a: {entry}\n")
+    with pytest.raises(BadInput, match=message):
+        read_config(tmp_path / "c.yaml")

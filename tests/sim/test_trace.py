@@ -44,9 +44,9 @@ def test_the_order_of_rows_changes_nothing_even_among_ties(tmp_path):
 
 def test_other_columns_are_resources_or_options_or_ignored_with_a_warning(tmp_path):
     text = "submit_s,duration_s,tpu,licence,owner,count,priority,Movable\n0,5,1,2,ann,2,-1,yes"
-    workload = read(tmp_path, text, ["TPU"])
+    workload = read(tmp_path, text, ["TPU", "licence"])
     assert [(t.shape, t.priority, t.movable) for t in workload.tasks] == [(shape(TPU=1, licence=2), -1, True)] * 2
-    assert "column 'owner' is not a resource" in workload.warnings[0]
+    assert "columns ignored: 'owner'" in workload.notes
 
 
 @pytest.mark.parametrize(

@@ -211,7 +211,7 @@ class Completer:
     def _spot_price(self, entry: Entry, zone: str, on_demand: float) -> float:
         kind, row = entry.kind, self._rows.get(entry.ec2_type)
         if (written := written_spot_price(kind, row)) is not None:
-            return written
+            return row.spot_by_zone.get(zone, written) if row and written == row.spot_price else written
         by_zone = self._spot.get(entry.ec2_type, {})
         price: float = by_zone.get(zone) or max(by_zone.values(), default=0.0)
         # The on-demand price may be a weight or a high estimate.

@@ -1,0 +1,245 @@
+"""The files in logs/ were written by the real Slurm and Grid Engine, for a few jobs of known sizes."""
+
+import bz2
+import gzip
+import lzma
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from autoscaler.model.errors import BadInput
+from autoscaler.sim.formats.columns import parse_mapping
+from autoscaler.sim.trace import read_trace
+from tests.support.world import shape
+
+LOGS = Path(__file__).parent / "logs"
+DECLARED = ("CPU", "memory", "GPU")
+SWF = """; Version: 2.2
+; MaxProcs: 128
+;
+  1   0  5  100  64 -1 -1    64 600 2048 1 1 1 -1 1 -1 -1 -1
+  2  10 -1   -1  -1 -1 -1     4 600   -1 5 1 1 -1 1 -1 -1 -1
+  3  20  0 30.5  -1 -1 4096   1 600   -1 0 1 1 -1 1 -1 -1 -1
+  4  30  0   70   1 -1 -1     1 600   -1 1 1 1 -1 1 -1 -1 -1
+  4  30  0   30   1 -1 -1     1 600   -1 2 1 1 -1 1 -1 -1 -1
+  4  -1  9   40   1 -1 -1     1 600   -1 3 1 1 -1 1 -1 -1 -1
+"""
+PODS = """name,cpu_milli,memory_mib,num_gpu,gpu_milli,qos,pod_phase,creation_time,deletion_time,scheduled_time
+a,6000,12288,1,460,LS,Running,0,500,100
+b,12000,16384,2,1000,LS,Failed,50,150,50
+c,500,512,0,0,BE,Succeeded,60,70,60
+d,500,512,0,0,BE,Pending,70,900,
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, *columns, declared=DECLARED):
+        (tmp_path / "t").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_trace(tmp_path / "t", declared, [parse_mapping(each) for each in columns])
+
+    return read
+
+
+def facts(workload):
+    return [(task.submit_s, task.duration_s, task.nodes, task.shape) for task in workload.tasks]
+
+
+def said(workload):
+    return "\n".join((*workload.notes, *workload.warnings))
+
+
+@pytest.mark.parametrize("name", ["tres", "columns", "fixed", "raw"])
+def test_the_real_sacct_gives_the_same_jobs_in_every_layout(name):
+    workload = read_trace(LOGS / f"sacct-22.05-{name}.txt", DECLARED)
+    found = Counter((task.duration_s, task.nodes, task.shape) for task in workload.tasks if task.duration_s < 10)
+    wide = "300MiB" if name != "raw" else int(0.59 * 2**30) // 2
+    assert found == {
+        (2, 1, shape(CPU=4, memory="16GiB", GPU=int(name in ("tres", "raw")))): 1,
+        (3, 2, shape(CPU=3, memory=wide)): 1,
+        (1, 1, shape(CPU=1, memory="1GiB")): 2,
+        (1, 2, shape(CPU=1, memory="2GiB")): 1,
+    }
+    assert "1 (never ran" in said(workload) and not workload.warnings
+
+
+ONE_DAY = "2026-01-05T09:00:00|1-02:00:00"
+
+
+@pytest.mark.parametrize(
+    ("text", "nodes", "needs"),
+    [
+        (f"JobID|Submit|Elapsed|AllocTRES\n7|{ONE_DAY}|cpu=4,mem=16G,node=1,gres/gpu=1\n7.0|{ONE_DAY}|cpu=4", 1, "GPU"),
+        (f"Submit|Elapsed|AllocTRES\n{ONE_DAY}|billing=4,cpu=4,mem=16G,gres/gpu:a100=1\n{ONE_DAY}|cpu=4", 1, "GPU"),
+        (f"Submit|Elapsed|ReqTRES\n{ONE_DAY}|cpu=8,mem=32G,node=2,gres/gpu=2,gres/gpu:t4=2,gres/gpumem=9G", 2, "GPU"),
+        (f"JobID|Submit|Elapsed|NCPUS|ReqMem\n7|{ONE_DAY}|4|4096Mc\n7.batch|{ONE_DAY}|4|4096Mc", 1, ""),
+        (f"JobID|Submit|Elapsed|NCPUS|NNodes|ReqMem|ReqGRES\n7|{ONE_DAY}|12|3|16Gn|gpu:2080ti:1", 3, "GPU"),
+        (f"JobID|Submit|Elapsed|AllocCPUS|NodeList|ReqMem\n7|{ONE_DAY}|16|a[01-02,07],b|64G", 4, ""),
+        ("JobID|Start|CPUTime|AllocCPUS|ReqMem\n7|2026-01-05T09:00:00|4-08:00:00|4|16G", 1, ""),
+        ("Job ID;Submit;Elapsed;Alloc TRES\n7;25/12/2026 15:12;26:00:00;cpu=4,mem=16G", 1, ""),
+        (f"JobID|Submit|Elapsed|AllocCPUS|AllocTRES|ReqMem\n7|{ONE_DAY}|4||4Gc", 1, ""),
+        ("JobID|End|ElapsedRaw|ReqCPUS|ReqMem\n7|2026-01-06T11:00:00|93600|4|16384", 1, ""),
+        (f'JobName|Submit|Elapsed|Constraints|NCPUS|ReqMem\n"a|b|{ONE_DAY}|x|y|4|16G', 1, ""),
+        (f"JobID,submit_s,duration_s,AllocTRES\n7,{ONE_DAY.replace('|', ',')},cpu=4,mem=16G", 1, ""),
+        (f"JobID|Submit|Elapsed|NCPUS|ReqMem\n7|{ONE_DAY}|4|16G\n" * 2, 1, ""),
+        (f"id|submit_s|duration_s|CPU|memory\n7|{ONE_DAY}|4|16GiB\n7.batch|{ONE_DAY}|4|16GiB\n7.0|{ONE_DAY}|4|", 1, ""),
+    ],
+)
+def test_any_fields_of_sacct_that_hold_the_facts(read, text, nodes, needs):
+    assert facts(read(text)) == [(0, 26 * 3600, nodes, shape(CPU=4, memory="16GiB", GPU=int(bool(needs))))]
+
+
+def test_another_field_of_sacct_can_stand_for_the_submission(read):
+    workload = read((LOGS / "sacct-22.05-raw.txt").read_text(), "submit=Eligible")
+    assert [task.submit_s for task in workload.tasks] == [0, 0, 0, 0, 1, 1]
+
+
+def test_the_real_grid_engines_accounting_file():
+    workload = read_trace(LOGS / "grid-engine-8.1.9.txt", DECLARED)
+    assert facts(workload) == [
+        (0, 2, 1, shape(CPU=1)),
+        (1, 0, 1, shape(CPU=1)),
+        (1, 2, 1, shape(CPU=1, GPU=1)),
+        *[(1, 1, 1, shape(CPU=1, memory="100MiB"))] * 2,
+        (1, 3, 1, shape(CPU=4, memory="8GiB")),
+    ]
+    assert "1 (never ran; line 5)" in said(workload) and not any(task.divisible for task in workload.tasks)
+
+
+def test_grid_engines_other_releases_and_parallel_jobs(read):
+    wide = (LOGS / "grid-engine-8.1.9.txt").read_text().splitlines()[-1].split(":")
+    wide[8:11] = "1700000000000", "1700000001000", "1700000061500"
+    wide[33], wide[39] = "mpi", "-U all -l h_rt=1:00:00,h_vmem=2g,licence=1,m=0:10:00 -pe mpi 4"
+    part = [*wide[:41], "1.node7", *wide[42:]]
+    workload = read(f"{':'.join(wide)}:NONE:/home\n{':'.join(part)}\n", declared=(*DECLARED, "licence"))
+    assert facts(workload) == [(0, 60.5, 1, shape(CPU=4, memory="8GB", licence=1))] and workload.tasks[0].divisible
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])
+def test_the_standard_workload_format(read, pack):
+    workload = read(pack(SWF.encode()))
+    assert facts(workload) == [
+        (0, 100, 1, shape(CPU=64, memory="128MiB")),
+        (20, 30.5, 1, shape(CPU=1, memory="4MiB")),
+        (30, 70, 1, shape(CPU=1)),
+    ]
+    assert workload.tasks[0].divisible and "1 (never ran; line 5)" in said(workload)
+
+
+def test_a_few_spoilt_lines_of_a_log_are_named_and_many_are_refused(read):
+    assert ":10: expected 18 numbers" in said(read(SWF + "5 40 0"))
+    with pytest.raises(BadInput, match=":10: expected 18 numbers"):
+        read(SWF + "5 40 0\n6 x\n")
+
+
+def test_a_table_of_pods(read):
+    workload = read(PODS)
+    assert facts(workload) == [
+        (0, 400, 1, shape(CPU=6, memory="12GiB", GPU=0.46)),
+        (50, 100, 1, shape(CPU=12, memory="16GiB", GPU=2)),
+        (60, 10, 1, shape(CPU=0.5, memory="512MiB")),
+    ]
+    assert "1 (never ran; line 5)" in said(workload)
+    unscheduled = "\n".join(line.rpartition(",")[0] for line in PODS.splitlines())
+    assert [task.duration_s for task in read(unscheduled).tasks] == [500, 100, 10]
+
+
+def test_a_column_that_no_type_declares_is_asked_about(read):
+    text = "job_id,num_gpu,submit_time,iterations,duration\n0,2,5,600,90\n"
+    workload = read(text)
+    assert facts(workload) == [(5, 90, 1, shape(GPU=2))]
+    assert "no type has a resource called 'iterations'" in workload.warnings[0]
+    assert read(text, "steps=iterations").tasks[0].shape == shape(GPU=2, steps=600)
+    assert not read(text, "ignore=iterations").warnings
+
+
+def test_memory_is_ignored_aloud_where_no_type_has_any_and_gpus_never_are(read):
+    workload = read(PODS, declared=["CPU"])
+    assert workload.tasks[0].shape == shape(CPU=6, GPU=0.46) and "no type has memory" in workload.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("gpu_num,cpu_num,node_num,submit_time,duration\n16,8,2,0,5400\n16,8,2,60,5400", ()),
+        ("Arrival (min);Run time [h];Nodes;GPUs per node;Total cores\n0;1,5;2;8;8\n1;1,5;2;8;8", ()),
+        ("createdAt,finishedAt,cpuRequest,gpus,nnodes\n1717164000000,1717169400000,8000m,16,2\n1717164060000,1717169460000,8,16,2\n1717164060000,,8,16,2", ()),  # noqa: E501
+        ("submit walltime start end ncpus ngpus nodes\n0 99999 10 5410 8 16 2\n60 99999 60 5460 8 16 2", ()),
+        ("t,len,a,b,n\n0,90,800,16,2\n60000,90,800,16,2", ("submit=t:ms", "duration=len:min", "cpu=a:percent", "GPU=b", "nodes=n")),  # noqa: E501
+        ("x,0,5400,8,16,2\ny,60,5460,8,16,2", ("start=2", "end=3", "CPU=4", "GPU=5", "nodes=6")),
+        ("submit_s,duration_s,CPU,GPU,nodes\n45415.5,PT1H30M,8,16,2\n45415.50069444444,90m,8,16,2\nTotal,10800,16,32,4\n(2 rows)", ("submit_s=submit_s:days",)),  # noqa: E501
+    ],
+)  # fmt: skip
+def test_tables_of_jobs_under_usual_names_or_mapped_ones(read, text, columns):
+    assert facts(read(text, *columns)) == [(at, 5400, 2, shape(CPU=4, GPU=8)) for at in (0, 60)]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "3 May 2024 14:00",
+        "03-May-24 2:00 PM",
+        "May 3, 2024, 2:00:00 PM",
+        "Fri May  3 14:00:00 2024",
+        "Fri, 03 May 2024 16:00:00 +0200",
+        "2024-05-03 14:00:00 +0000 UTC",
+        "1714744800000",
+        "1714744800000000000",
+    ],
+)
+def test_the_usual_ways_to_write_a_time(read, written):
+    assert read(f"submit_s;duration (min);CPU\n{written};2;1").origin == 1714744800
+
+
+def test_a_zero_among_dates_is_no_date(read):
+    workload = read("created,duration,CPU\n2024-05-03T14:00:00Z,5,1\n0001-01-01T00:00:00Z,5,1")
+    assert len(workload.tasks) == 1 and "1 (no submit time; line 3)" in said(workload)
+
+
+def test_a_task_selects_labels(read):
+    task = read('submit_s,duration_s,CPU,label_selector\n0,1,1,"market=on-demand zone=in(a,b)"').tasks[0]
+    assert task.shape.selector.plain() == {"market": "on-demand", "zone": "in(a,b)"}
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "message"),
+    [
+        ("submit_s,duration_s,CPU\n45415.58,60,1\n45416.1,60,1", (), ":2: .* seconds or a spreadsheet's date"),
+        ("submit,duration,CPU\n0,10:30,1", (), ":2: .* could be hours and minutes, or minutes and seconds"),
+        ("submit,duration,mem\n0,10,16", (), ":2: .* give the unit with --column"),
+        ("submit,duration,cpus,cores\n0,10,1,2", (), ":1: there are two columns for CPU; choose one"),
+        ("when,duration,CPU\n0,10,1", (), ":1: the header has no column submit_s; say which"),
+        ("when,duration,CPU\n0,10,1", ("submit=wen",), r"no column 'wen' \(did you mean when"),
+        ("when,duration,CPU\n0,10,1", ("submit=when:GiB",), "expected s, ms"),
+        ("submit,start,end,CPU\n0,,,1", (), "has no job that ran.*never ran"),
+        ("JobID|JobName|AllocCPUS|State\n1|a|1|FAILED", (), "sacct has no Submit or Elapsed; run `sacct"),
+        ("Submit Elapsed  AllocTRES\n------ ------- ----------\n     1       1 billing=4+", (), "run sacct with -P"),
+        ('{"jobs": []}', (), "is JSON"),
+        (gzip.compress(SWF.encode())[:-20], (), "is compressed, and is cut off"),
+        (b"PK\3\4", (), "is an archive or a spreadsheet"),
+    ],
+)
+def test_what_is_ambiguous_or_lacking_is_refused_with_the_remedy(read, text, columns, message):
+    with pytest.raises(BadInput, match=message):
+        read(text, *columns)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: "submit_s,duration_s,CPU\n" + "0,1,1\n" * 2_100_000, "limit of 2,000,000 rows"),
+        (lambda: "submit_s,duration_s,CPU" + "," * 16381 + "\n0,1,1" * 20_000, "limit of 1,000 columns"),
+        (lambda: "submit_s,duration_s,CPU" + "," * 997 + "\n0,1,1" * 40_000, "limit of 30,000 rows"),
+    ],
+)
+def test_a_file_over_a_limit_is_refused_before_its_rows_are_parsed(read, monkeypatch, make, message):
+    monkeypatch.delattr("autoscaler.config.table.rows_under")
+    with pytest.raises(BadInput, match=message):
+        read(make())
+
+
+def test_the_limit_on_size_is_for_what_a_compressed_file_holds(read, monkeypatch):
+    monkeypatch.setattr("autoscaler.sim.trace.MAX_TRACE_BYTES", 2**20)
+    with pytest.raises(BadInput, match="over the limit of 1 MiB"):
+        read(gzip.compress(b"\n" * 2**21))
