@@ -145,6 +145,14 @@ class Bench:
         self.scheduler = (kind or self._class)(resources=resources, state_path=str(self._folder / "state.pickle"))
         self.scheduler.load()
 
+    def client(self):
+        """Luigi's own, which sends each argument that its caller leaves out as that argument's default."""
+        import luigi
+
+        client = luigi.RemoteScheduler()
+        client._request = lambda url, call, **_: getattr(self.scheduler, url.removeprefix("/api/"))(**call)
+        return client
+
     def join(self, name, processes=16, **pool):
         self.scheduler.add_worker(name, {"pool": pool, "workers": processes})
         return self.ask(name)

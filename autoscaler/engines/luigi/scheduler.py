@@ -77,11 +77,12 @@ class PooledScheduler(Scheduler):  # type: ignore[misc]
         if worker.id in self._busy_at:
             self._busy_at[worker.id] = time.time()
         if is_ours and worker.assistant and status == RUNNING:
-            call |= {"runnable": None, "assistant": True}  # a tracking URL, or a batch: it schedules nothing
+            # A tracking URL, or a batch: it schedules nothing.
+            call |= {"runnable": None, "assistant": True, "accepts_messages": None}
         if is_ours and task:
             # What such a call leaves out, Luigi would forget, and a retry would then run on any node.
             kept = {"resources": task.resources, "retry_policy_dict": task.retry_policy._asdict()}
-            call = {"accepts_messages": None, **kept, **call}
+            call |= {key: value for key, value in kept.items() if call.get(key) is None}
         was_unattended = bool(task) and task.status not in (DONE, UNKNOWN) and submissions.is_unattended(task)
         # Luigi drops the dependencies that a task yields on a disabled worker, and it then waits for them for ever.
         is_finishing = is_ours and worker.assistant and not worker.enabled

@@ -165,7 +165,7 @@ class Submitter(NotingWorker):
                     continue
             self._record(self._scheduled_tasks[task_id], self._watched.get(task_id, {}), report)
             for dependency in report["deps"]:
-                if dependency not in self._scheduled_tasks:
+                if dependency not in self._done:
                     self._watched.setdefault(dependency, {})
         return self._watched.keys() <= self._scheduled_tasks.keys()
 
@@ -174,6 +174,7 @@ class Submitter(NotingWorker):
         task = self._scheduled_tasks[task_id] = _task_for_summary(task_id, *report["source"])
         if report["status"] == DONE and (report["started_at"] or 0) < self._started_at:
             self._add_task_history.append((task, DONE, False))
+            self._done.add(task_id)
             self._watched.pop(task_id)
             return False
         self._add_task_history.append((task, UNKNOWN if report["status"] == UNKNOWN else PENDING, report["runnable"]))

@@ -6,6 +6,7 @@ from autoscaler.model.errors import BadInput
 from tests.support.luigi import Bench
 
 Scheduler = pytest.importorskip("luigi.scheduler", reason="needs luigi").Scheduler
+TaskStatusReporter = pytest.importorskip("luigi.worker").TaskStatusReporter
 
 
 @pytest.fixture
@@ -223,7 +224,7 @@ class TestNothingIsLostOrRepeated:
             worker="submitter", task_id="t", resources={"gpu": 1}, retry_policy_dict={"retry_count": 2}
         )
         bench.join("A", gpu=1)
-        bench.scheduler.add_task(worker="A", task_id="t", status="RUNNING", tracking_url="http://a")
+        TaskStatusReporter(bench.client(), "t", "A", None).update_tracking_url("http://a")
         bench.scheduler.pool_leave("A")
         assert (bench.join("plain", cpu=1), bench.join("B", gpu=1)) == (None, "t")
         bench.scheduler.pool_leave("B")

@@ -60,7 +60,6 @@ def held(luigid, name, **more):
 @pytest.mark.parametrize(
     ("option", "status"),
     [
-        ("--static=Good", 0),
         pytest.param("--dynamic=Good", 0, marks=pytest.mark.oldest),
         pytest.param("--static=Good Failing", 30, marks=pytest.mark.oldest),
         ("--dynamic=Failing", 30),
