@@ -19,7 +19,7 @@ from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.errors import AutoscalerError, BadInput, shown
 from autoscaler.model.labels import parse_labels
 from autoscaler.model.values import parse_name
-from autoscaler.providers.batch.commands import Failed, flag_lines, one_line, run
+from autoscaler.providers.batch.commands import Failed, flag_lines, one_line
 from autoscaler.providers.batch.provider import BatchProvider, Job
 from autoscaler.providers.batch.sge_site import ASK_AGAIN_AFTER, Site
 from autoscaler.providers.batch.spec import (
@@ -35,6 +35,7 @@ from autoscaler.providers.batch.tags import Tags
 
 _TIME_LIMITS = ("h_rt", "s_rt")
 _MOST_EXPLAINED = 50
+_FREE_SHARE = 0.9  # of an empty host's memory
 _GPU_COUNT = re.compile(r"(?i)(n|num_)?gpus?(_card)?")
 _NO_DIRECTIVES = ("-C", "")  # a line of a setup command that starts with #$ is none
 _STATES = {"d": "being deleted", "E": "in an error state", "h": "on hold", "q": "queued"}
@@ -82,7 +83,7 @@ class Settings(Spec, ProviderSettings):
 
     def compute_hosts(self) -> Sequence[str]:
         """Their names, by which a scheduler that is started here chooses its interface."""
-        return run(("qconf", "-sel"), self.command_timeout).split()
+        return self.run("qconf", "-sel").split()
 
 
 def check(config: Config) -> Config:
@@ -114,8 +115,9 @@ class SgeProvider(BatchProvider[Spec]):
 
     def __init__(self, settings: Settings, context: ProviderContext) -> None:
         self._user = pwd.getpwuid(os.getuid()).pw_name
-        self._site = Site(self._run, context.clock)
+        self._site = Site(settings.run, context.clock)
         self._per_slot: dict[str, bool] = {}  # by resource, so that `prepare` has nothing to ask
+        self._most_free: dict[str, float] = {}  # likewise: what the largest host can be expected to have free, in bytes
         self._verdicts: dict[tuple[str, ...], tuple[str, float]] = {}  # by flags: why they fit no queue, and when asked
         super().__init__(Spec, settings, settings, context)
 
@@ -142,11 +144,27 @@ class SgeProvider(BatchProvider[Spec]):
         if spec.automatic_memory and not spec.memory_per:
             if resource := self._site.resources().get(spec.memory_resource):
                 self._per_slot[spec.memory_resource] = resource.is_per_slot
+                if resource.name == "mem_free" and resource.consumable == "NO":
+                    yield from self._read_hosts(spec)
             else:
                 yield (
                     f"`qconf -sc` does not tell what {spec.memory_resource} is, so it is asked for by the slot; "
                     "set memory_per to slot or job, or memory_resource to the site's name"
                 )
+
+    def _read_hosts(self, spec: Spec) -> Iterator[str]:
+        """A type may declare a whole host's memory, which is never all free."""
+        most = self._most_free[spec.memory_resource] = self._site.largest_memory() * _FREE_SHARE or math.inf
+        if spec.automatic_memory > most:
+            yield f"has more memory than any host has free, so its jobs ask for {most / 2**30:.1f}GiB; declare that"
+
+    def _memory_request(self, spec: Spec, slots: int) -> str:
+        name, memory = spec.memory_resource, float(spec.automatic_memory)
+        if spec.memory_per == "slot" if spec.memory_per else self._per_slot.get(name, True):
+            memory /= slots
+        elif not spec.memory_per:
+            memory = min(memory, self._most_free.get(name, math.inf))
+        return f"{name}={math.ceil(memory / 2**20)}M"
 
     def _arguments(self, spec: Spec) -> Sequence[str]:
         arguments = ["-S", "/bin/bash", *_NO_DIRECTIVES, "-r", "n"]
@@ -154,11 +172,8 @@ class SgeProvider(BatchProvider[Spec]):
         requests = [*spec.resource_spec]
         if spec.walltime and "h_rt" not in spec.requests:
             requests.append(f"h_rt={clock_time(spec.walltime)}")
-        if memory := spec.automatic_memory:
-            is_per_slot = (
-                spec.memory_per == "slot" if spec.memory_per else self._per_slot.get(spec.memory_resource, True)
-            )
-            requests.append(f"{spec.memory_resource}={math.ceil(memory / (slots if is_per_slot else 1) / 2**20)}M")
+        if spec.automatic_memory:
+            requests.append(self._memory_request(spec, slots))
         options = {"-q": spec.queue, "-P": spec.account, "-l": ",".join(requests)}
         if not spec.flag(self.LOG_FLAGS):
             options |= {"-o": str(self._log("$JOB_ID")), "-j": "y"}

@@ -81,7 +81,7 @@ class Settings(Spec, ProviderSettings):
 
     def compute_hosts(self) -> Sequence[str]:
         """Their addresses or names, by which a scheduler that is started here chooses its interface."""
-        return commands.run(("sinfo", "--noheader", "--Node", "--format=%o"), self.command_timeout).split()
+        return self.run("sinfo", "--noheader", "--Node", "--format=%o").split()
 
 
 def check(config: Config) -> Config:
@@ -183,7 +183,8 @@ class SlurmProvider(BatchProvider[Spec]):
         rows = [row for line in lines[heading + 1 :] if (row := _row(line))]
         jobs = {job.number: self._elsewhere(job) for state, job in rows if state == _REVOKED}
         copies = sorted((job for state, job in rows if state != _REVOKED), key=lambda job: _BELIEVED.index(job.phase))
-        return [*(jobs | {job.number: job for job in copies}).values()]
+        jobs |= {job.number: job for job in copies}
+        return [jobs[number] for number in dict.fromkeys(job.number for _, job in rows)]
 
     def _elsewhere(self, job: Job) -> Job:
         """The cluster that has taken it does not list it: that one may be out of reach, or have forgotten its end."""

@@ -16,6 +16,7 @@ from typing import Any, ClassVar, Generic
 
 from autoscaler.config.cluster import Config
 from autoscaler.control.ports.provider import (
+    TRIAL_OWNER,
     Instance,
     Misconfigured,
     Order,
@@ -73,14 +74,16 @@ class BatchProvider(Provider, Generic[SpecT]):
     has_queue = True
 
     def __init__(self, schema: type[SpecT], defaults: SpecT, settings: ProviderSettings, context: ProviderContext):
-        if missing := [program for program in self.PROGRAMS if not shutil.which(program)]:
+        path = settings.environment.get("PATH")
+        if missing := [program for program in self.PROGRAMS if not shutil.which(program, path=path)]:
             raise AutoscalerError(f"the {self.NAME} provider needs {', '.join(missing)} on the PATH: use a submit host")
         self._schema, self._defaults, self._settings, self._context = schema, defaults, settings, context
-        written = settings.job_folder
+        self._prefix, written = context.id_prefix or self.NAME, settings.job_folder
         folder = context.config.path(written) / context.cluster_name if written else context.state_dir / "jobs"
         self._folder = folder.absolute()
         self._types: dict[str, tuple[InstanceType, SpecT]] = {}  # by the name that jobs carry
         self._seen: dict[str, Job] = {}
+        self._owners: set[str] | None = None  # in the last listing
         self._logless: set[str] = set()  # the waiting jobs whose logs did not exist at the last listing
         self._poller = Poller(lambda: self._explained(self._jobs()), _phases, settings.listing_interval, context.clock)
         self._looked_at, self._closed = context.clock.now(), False
@@ -132,7 +135,7 @@ class BatchProvider(Provider, Generic[SpecT]):
         lines = [
             "#!/bin/bash",
             "set -e",
-            f'export AUTOSCALER_NODE_ID="{self.NAME}-${self.JOB_ID_VARIABLE}"',
+            f'export AUTOSCALER_NODE_ID={shlex.quote(self._prefix)}"-${self.JOB_ID_VARIABLE}"',
             f"export AUTOSCALER_PYTHON={shlex.quote(python)}",
         ]
         if os.path.isabs(python):
@@ -140,9 +143,10 @@ class BatchProvider(Provider, Generic[SpecT]):
         if search_path := os.environ.get("PYTHONPATH"):
             lines.append(f"export PYTHONPATH={shlex.quote(search_path)}")
         if self._context.secrets():
-            # On a host that does not share the folder, a file of that name may be anyone's.
+            # On a host that does not share the folder, the file may be anyone's. NFS may show ours as nobody's.
             secrets, complaint = shlex.quote(str(self._folder / "secrets")), shlex.quote(self._folder_advice())
-            lines += [f"[ -O {secrets} ] || {{ echo no secrets: {complaint} >&2; exit 1; }}", f". {secrets}"]
+            is_ours = f"[ -O {secrets} ] || stat -c %U {secrets} | grep -qxE 'root|(nfs)?nobody'"
+            lines += [f"{is_ours} || {{ echo no secrets: {complaint} >&2; exit 1; }}", f". {secrets}"]
         lines.append(node_script(kind, join_script, owns_machine=False))
         return {"arguments": [*self._arguments(self._spec(kind))], "script": "\n".join(lines)}
 
@@ -154,8 +158,13 @@ class BatchProvider(Provider, Generic[SpecT]):
         return "\n".join([first, *self._directives(request["arguments"]), "", rest])
 
     def launch(self, order: Order) -> Sequence[Instance]:
-        jobs = [job for job in self._jobs() if job.tags.token == order.token]
+        listed = self._jobs()
+        jobs = [job for job in listed if job.tags.token == order.token]
         self._poller.expect_change()
+        # The last listing may be a minute old, and the loop has to know of a rival before it adds to the cluster.
+        owners = {job.tags.owner for job in listed if job.phase is not Phase.ENDED} - {order.owner, TRIAL_OWNER}
+        if not jobs and self._owners is not None and owners - self._owners:
+            raise AutoscalerError("another loop has submitted jobs for this cluster since the last listing")
         if jobs and all(job.phase is Phase.ENDED for job in jobs):
             raise TokenSpent("its jobs have ended")
         if not jobs:
@@ -196,6 +205,7 @@ class BatchProvider(Provider, Generic[SpecT]):
             self._poller.expect_change()
         jobs = {job.number: job for job in self._poller.get()}
         self._seen.update(jobs)
+        self._owners = {job.tags.owner for job in jobs.values()}
         # Grid Engine forgets a job as it ends. One more mention tells the user where its log is.
         for number in before.keys() - jobs.keys():
             self._seen.pop(number, None)
@@ -235,7 +245,9 @@ class BatchProvider(Provider, Generic[SpecT]):
             except AutoscalerError as error:
                 failures.append(error)
         self._poller.expect_change()
-        prune_logs(log for log in self._folder.glob(f"{self.NAME}-*.log") if log.stem not in alive)
+        # Another provider's prefix may begin with this one's.
+        logs = (log for log in self._folder.glob("*.log") if log.stem.rpartition("-")[0] == self._prefix)
+        prune_logs(log for log in logs if log.stem not in alive)
         if failures:
             raise failures[0]
 
@@ -251,7 +263,7 @@ class BatchProvider(Provider, Generic[SpecT]):
                 jobs = self._jobs()
 
     def _run(self, *command: str, stdin: str = "", **variables: str) -> str:
-        return commands.run(command, self._settings.command_timeout, stdin, variables)
+        return self._settings.run(*command, stdin=stdin, **variables)
 
     def _spec(self, kind: InstanceType) -> SpecT:
         return spec_of(kind, self._schema, self._defaults)
@@ -260,7 +272,7 @@ class BatchProvider(Provider, Generic[SpecT]):
         return [job for job in self._query() if job.tags.cluster == self._context.cluster_name]
 
     def _id(self, number: str) -> str:
-        return f"{self.NAME}-{number}"
+        return f"{self._prefix}-{number}"
 
     def _log(self, number: str) -> Path:
         return self._folder / f"{self._id(number)}.log"

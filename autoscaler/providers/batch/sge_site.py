@@ -1,4 +1,4 @@
-"""How a Grid Engine site has defined its queues, resources and parallel environments."""
+"""How a Grid Engine site has defined its hosts, queues, resources and parallel environments."""
 
 import contextlib
 import math
@@ -38,22 +38,27 @@ class Site:
         self._answers: dict[tuple[str, ...], tuple[str, float]] = {}
 
     def time_limits(self, queue: str) -> list[str]:
-        return re.findall(r"(?m)^[hs]_rt\s+(\S+)", self._qconf("-sq", queue))
+        return re.findall(r"(?m)^[hs]_rt\s+(\S+)", self._ask("qconf", "-sq", queue))
 
     def resources(self) -> Mapping[str, Resource]:
         """By name, and by shortcut."""
-        rows = (line.split() for line in self._qconf("-sc").splitlines() if not line.startswith("#"))
+        rows = (line.split() for line in self._ask("qconf", "-sc").splitlines() if not line.startswith("#"))
         return {key: Resource(row[0], row[4].upper(), row[5].upper()) for row in rows if row[5:] for key in row[:2]}
 
     def allocation_rule(self, environment: str) -> str:
-        found = re.search(r"(?m)^allocation_rule\s+(\S+)", self._qconf("-sp", environment))
+        found = re.search(r"(?m)^allocation_rule\s+(\S+)", self._ask("qconf", "-sp", environment))
         return found[1] if found else ""
 
-    def _qconf(self, *arguments: str) -> str:
+    def largest_memory(self) -> float:
+        """Of any host, in bytes. 0 where none is known."""
+        sizes = re.findall(r"mem_total.>([0-9]+(?:\.[0-9]+)?)([KMGT])<", self._ask("qhost", "-xml"))
+        return max((float(size) * 1024 ** ("KMGT".index(unit) + 1) for size, unit in sizes), default=0.0)
+
+    def _ask(self, *arguments: str) -> str:
         now = self._clock.now()
         answer, asked_at = self._answers.get(arguments, ("", -math.inf))
         if now > asked_at + ASK_AGAIN_AFTER:
             with contextlib.suppress(AutoscalerError, OSError):
-                answer = self._run("qconf", *arguments)
+                answer = self._run(*arguments)
             self._answers[arguments] = answer, now
         return answer

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from autoscaler.config.cluster import Config
 from autoscaler.config.fields import Count, Duration, Name, PositiveDuration, Section, read_by, validated
@@ -15,6 +15,7 @@ from autoscaler.model.amounts import CPU, GPU, MEMORY, UNIT, format_amount, pars
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.errors import BadInput, shown
 from autoscaler.model.values import format_duration, parse_positive_duration, plural
+from autoscaler.providers.batch import commands
 
 _CLOCK = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,7})(?::([0-9]{1,7}))?(?::([0-9]{1,7}))?")
 _WORKER_OPTION = "is an option of the worker, and not of the job: see the engine's settings"
@@ -136,6 +137,11 @@ class ProviderSettings(Section):
     """How long one of the queue's commands may take."""
     listing_interval: Duration = 60.0
     """The longest time between two listings of the queue, while none of the jobs changes."""
+    environment: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Name] = {}
+    """Variables for the queue's commands, such as SLURM_CONF or SGE_CELL, which choose the site."""
+
+    def run(self, *command: str, stdin: str = "", **variables: str) -> str:
+        return commands.run(command, self.command_timeout, stdin, self.environment | variables)
 
 
 SpecT = TypeVar("SpecT", bound=JobSpec)

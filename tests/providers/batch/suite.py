@@ -1,6 +1,7 @@
 """What both queues must do, on the real thing. A subclass gives the fixture `queue` and what differs."""
 
 import json
+import os
 import shutil
 import stat
 import time
@@ -146,6 +147,16 @@ class QueueSuite(ProviderContract):
         stand_in(tmp_path, monkeypatch, SUBMIT[queue], f'{drop}; {shutil.which(SUBMIT[queue])} "$@" {rest}')
         launched = [each.id for each in provider.launch(order_for(provider, kind, count=3))]
         assert (len(launched), set(launched)) == (3, set(alive(provider)))
+
+    def test_the_config_can_name_the_site(self, provider, new_provider, kind, monkeypatch):
+        site = {name: value for name, value in os.environ.items() if name.startswith(("SLURM_CONF", "SGE_"))}
+        with monkeypatch.context() as patch:
+            for name in site:
+                patch.setenv(name, "/nonexistent")
+            own = new_provider(environment=site)
+            launched = [each.id for each in own.launch(order_for(own, kind))]
+            assert launched == list(alive(own))
+        assert launched == list(alive(provider))
 
     def test_the_job_script_can_be_submitted_by_hand(self, queue, provider, kinds):
         script = provider.job_script(kinds["day"], 'echo "in $SLURM_JOB_PARTITION$QUEUE"')

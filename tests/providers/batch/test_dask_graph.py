@@ -37,7 +37,8 @@ def test_one_task_in_the_middle_of_a_graph_gets_one_job_in_the_long_queue(queue,
 
     with HeterogeneousCluster(CONFIGS / f"{queue}.yaml", host="127.0.0.1") as cluster:
         cluster.scale(1, instance_type="default")
-        cluster.adapt(minimum=0, maximum=48)
+        # On a queue, tasks of unknown length would get a job each, and this machine runs them all.
+        cluster.adapt(minimum=0, maximum_jobs=3)
         with distributed.Client(cluster) as client:
             assert client.compute(dask.delayed(sum)(last)).result(timeout=200) == 100 * 5050 + 4950
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import socket
 
 import pytest
@@ -75,6 +76,13 @@ def test_with_its_log_elsewhere_a_job_needs_the_folder_only_for_secrets(launch, 
         launch("echo it runs", secrets=secrets, flags=f"--output={log}", **settings)
         wait_for(lambda: log.exists() and outcome in log.read_text())  # noqa: B023
     assert "it runs" not in log.read_text()
+
+
+def test_another_users_file_in_the_place_of_the_secrets_is_not_run(launch, tmp_path):
+    provider = launch("echo it runs", secrets={"S": "1"}, flags="--hold")
+    shutil.chown(tmp_path / "jobs" / "secrets", "daemon")
+    output_of("scontrol", "release", *(each.removeprefix("slurm-") for each in alive(provider)))
+    assert "no secrets" in provider.node_log(ended(provider).id)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import pytest
 
 from autoscaler.control.ports.provider import Misconfigured, Phase, ProviderContext, QuotaExceeded
 from autoscaler.model.errors import AutoscalerError, BadInput
+from autoscaler.providers import slurm
 from autoscaler.providers.batch.provider import leave_by
 from autoscaler.providers.batch.tags import Tags, carried_name
 from autoscaler.service.plugins import create_provider, read_config
@@ -270,6 +271,16 @@ def test_a_job_that_another_cluster_of_a_federation_runs_is_one_running_node(ord
     command("scancel", "true")
     provider.terminate(["slurm-7"])
     assert [each.phase for each in provider.list()] == [Phase.ENDED]
+
+
+def test_one_of_several_providers_names_its_nodes_and_logs_after_itself(command, tmp_path):
+    config = config_of("slurm")
+    provider = slurm.create(config.provider.settings, ProviderContext(config, tmp_path, id_prefix="campus"))
+    order = order_for(provider, config.types[0])
+    command("sbatch", "echo 7")
+    assert [each.id for each in provider.launch(order)] == ["campus-7"]
+    assert f"--output={tmp_path}/jobs/campus-%j.log" in order.request["arguments"]
+    assert 'AUTOSCALER_NODE_ID=campus"-$SLURM_JOB_ID"' in order.request["script"]
 
 
 @both

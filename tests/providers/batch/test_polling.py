@@ -12,12 +12,13 @@ from autoscaler.providers.batch.tags import Tags
 from autoscaler.service.plugins import create_provider, read_config
 from tests.providers.contract import order_for
 
-TAGS = Tags("t", "default", "token", "owner", "f")
+TAGS = Tags("t", "default", "token", "owner-1", "f")
 
 
 class Slurm:
     def __init__(self, folder):
         self.clock, self.listings, self.states, self.ends_at = VirtualClock(1000), 0, {"7": "PENDING"}, 10**6
+        self.tags = TAGS
         self.config = read_config({"provider": "slurm", "available_instance_types": {"t": {"resources": {"CPU": 1}}}})
         self.provider = create_provider(ProviderContext(self.config, folder, self.clock))
 
@@ -28,7 +29,7 @@ class Slurm:
         self.listings += 1
         if self.states is None:
             raise AutoscalerError("squeue failed")
-        rows = (f"{number}|{state}|1|2|{self.ends_at}|None|{TAGS}" for number, state in self.states.items())
+        rows = (f"{number}|{state}|1|2|{self.ends_at}|None|{self.tags}" for number, state in self.states.items())
         return "\n".join(["JOBID|STATE", *rows])
 
     def tick(self, count=1):
@@ -43,7 +44,7 @@ class Slurm:
 
 @pytest.fixture
 def slurm(tmp_path, monkeypatch):
-    monkeypatch.setattr("shutil.which", lambda program: program)
+    monkeypatch.setattr("shutil.which", lambda program, path: program)
     monkeypatch.setattr(commands, "run", lambda *arguments: queue.run(*arguments))
     queue = Slurm(tmp_path)
     return queue
@@ -89,3 +90,13 @@ def test_jobs_that_are_slow_to_end_are_waited_for_with_few_questions(slurm, monk
     monkeypatch.setattr("time.monotonic", lambda: sum(pauses))
     slurm.provider.close()
     assert (sum(pauses), slurm.listings) == (45, 7)
+
+
+def test_nothing_is_submitted_until_a_listing_has_shown_a_rivals_new_jobs(slurm):
+    slurm.states, order = {}, order_for(slurm.provider, slurm.config.types[0])
+    slurm.tick(100)
+    slurm.states, slurm.tags = {"7": "PENDING"}, TAGS._replace(owner="rival")
+    with pytest.raises(AutoscalerError, match="another loop"):
+        slurm.provider.launch(order)
+    assert slurm.tick() == [Phase.PENDING]
+    assert [each.id for each in slurm.provider.launch(order)] == ["slurm-8"]

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import time
 
+import psutil
 import pytest
 
 from autoscaler.control.ports.clock import VirtualClock
@@ -85,6 +86,14 @@ def test_a_job_that_cannot_reach_the_job_folder_names_the_remedy(site, tmp_path)
     output_of("qrls", instance.id.removeprefix("sge-"))
     (broken,) = wait_for(lambda: [each for each in provider.list() if each.phase is Phase.BROKEN])
     assert "set the provider's job_folder" in broken.detail
+
+
+def test_a_type_with_all_of_a_hosts_memory_asks_for_what_can_be_free(site):
+    wait_for(lambda: re.search(r"mem_total.>[0-9]", output_of("qhost", "-xml")))
+    provider, config = site({"memory": psutil.virtual_memory().total})
+    (request,) = re.findall(r"mem_free=(\d+)M", " ".join(order_for(provider, config.types[0]).request["arguments"]))
+    assert int(request) * 2**20 == pytest.approx(0.9 * psutil.virtual_memory().total, rel=0.02)
+    assert ["more memory than any host has free" in each for each in provider.resolve(config).warnings] == [True]
 
 
 def test_a_consumable_mem_free_is_asked_for_by_the_slot(site):
