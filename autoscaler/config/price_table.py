@@ -110,7 +110,8 @@ def _is_plain_on_demand(table: Table, row: Row) -> bool:
 
 def _in_region(table: Table, rows: Sequence[Row], region: str) -> Sequence[Row]:
     regions = [_region(table, row) for row in rows] if region else []
-    if len(set(regions) - {""}) < 2:
+    listed = {(_text(table, row, "instance_type"), its) for row, its in zip(rows, regions, strict=False) if its}
+    if len({name for name, _ in listed}) == len(listed):  # no type is in two regions
         return rows
     if region not in regions:
         raise table.error(table.header, f"has several regions, such as {shown(max(regions))}, and not {region}")

@@ -161,17 +161,21 @@ def possible_headers(text: str) -> Iterator[tuple[str, Row]]:
                 yield delimiter, Row(number, tuple(cell.strip()[:_LONGEST_NAME] for cell in cells[: MAX_COLUMNS + 1]))
 
 
-def check_size(text: str, path: Path, header: Row | None = None, most_rows: int = _MAX_CELLS) -> None:
-    """By counting lines, so that a file that is too large is refused before any of it is parsed."""
-    if header and len(header.cells) > MAX_COLUMNS:
+def check_width(header: Row, path: Path) -> None:
+    if len(header.cells) > MAX_COLUMNS:
         raise BadInput(f"{path}:{header.line}: is over the limit of {MAX_COLUMNS:,} columns")
+
+
+def check_size(text: str, path: Path, most_rows: int) -> None:
+    """By counting lines, so that a file that is too large is refused before any of it is parsed."""
     if text.count("\n") > most_rows and next(islice(re.finditer(r"[^\n]+", text), most_rows + 1, None), None):
         raise BadInput(f"{path}: is over the limit of {most_rows:,} rows; take a part of it")
 
 
 def table_under(header: Row, delimiter: str, text: str, path: Path) -> Table:
     width, table = len(header.cells), Table(path, delimiter, header, {}, [])
-    check_size(text, path, header, _MAX_CELLS // width)
+    check_width(header, path)
+    check_size(text, path, _MAX_CELLS // width)
     for row in rows_under(header, delimiter, text, path):
         if row.cells == header.cells or (row.cells[0].startswith("#") and not row.cells[0][1:2].isalnum()):
             continue

@@ -130,26 +130,31 @@ def _unfinished(replay: Replay) -> list[Unfinished]:
     jobs: list[Job] = replay.engine.jobs
     entries = []
     offers = tuple(Buyable(kind, kind.price) for kind in replay.config.types)
-    for number, (shape, tasks) in enumerate(_by_shape(replay.unfit).items()):
-        alone = Snapshot(offers, demand=(Demand(shape, 1),))
+    for number, tasks in enumerate(_alike(replay.unfit)):
+        alone = Snapshot(offers, demand=(Demand(tasks[0].shape, 1),))
         causes = [entry.reason for entry in planning.plan(alone).unplaced] if number < _MOST_EXPLAINED else []
-        entries.append(_entry(tasks, ": ".join([f"{shape} fits no type", *causes])))
-    gangs = {job.name: job.task.shape for job in jobs if job.ended_at is None and job.task.nodes > 1}
-    reasons = {gangs.get(entry.name, entry.shape): entry.reason for entry in replay.loop.view.plan.unplaced}
+        entries.append(_entry(tasks, ": ".join(["fits no type", *causes])))
+    waiting = {job.name: job.task for job in jobs if job.ended_at is None}
+    reasons = {
+        (gang.shape, gang.nodes) if (gang := waiting.get(entry.name)) else (entry.shape, 1): entry.reason
+        for entry in replay.loop.view.plan.unplaced
+    }
     otherwise = "no node with room for it became ready"
-    for shape, tasks in _by_shape(job.task for job in jobs if job.ended_at is None).items():
-        entries.append(_entry(tasks, f"{shape} was left waiting: {reasons.get(shape, otherwise)}"))
-    for shape, tasks in _by_shape(job.task for job in jobs if job.losses >= MOST_LOSSES).items():
-        entries.append(_entry(tasks, f"{shape} was given up after losing its node {MOST_LOSSES} times"))
+    for tasks in _alike(waiting.values()):
+        entries.append(_entry(tasks, f"was left waiting: {reasons.get((tasks[0].shape, tasks[0].nodes), otherwise)}"))
+    for tasks in _alike(job.task for job in jobs if job.losses >= MOST_LOSSES):
+        entries.append(_entry(tasks, f"was given up after losing its node {MOST_LOSSES} times"))
     return entries
 
 
-def _by_shape(tasks: Iterable[Task]) -> dict[Shape, list[Task]]:
+def _alike(tasks: Iterable[Task]) -> list[list[Task]]:
     groups = defaultdict(list)
     for task in tasks:
-        groups[task.shape].append(task)
-    return groups
+        groups[task.shape, task.nodes].append(task)
+    return list(groups.values())
 
 
 def _entry(tasks: list[Task], reason: str) -> Unfinished:
-    return Unfinished(tasks[0].shape.resources.plain(), len(tasks), min(task.line for task in tasks), reason)
+    shape, nodes = tasks[0].shape, tasks[0].nodes
+    what = f"{shape} on each of {nodes:,} nodes" if nodes > 1 else str(shape)
+    return Unfinished(shape.resources.plain(), len(tasks), min(task.line for task in tasks), f"{what} {reason}")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from autoscaler.config.table import Row, check_size, possible_headers, table_under, tidied
+from autoscaler.config.table import Row, check_size, check_width, possible_headers, table_under, tidied
 from autoscaler.config.text import read_text
 from autoscaler.model.errors import BadInput, did_you_mean, shown
 from autoscaler.sim.formats import grid_engine, sacct, swf
@@ -16,7 +16,7 @@ from autoscaler.sim.workload import MAX_TASKS, Workload
 
 MAX_TRACE_BYTES = 256 * 2**20
 _NEAR_MISSES = {
-    r"\s*[{\[]": f"is JSON; expected a table. For Slurm, run `{sacct.COMMAND}`",
+    r'\s*(\[\s*)?\{\s*"': f"is JSON; expected a table. For Slurm, run `{sacct.COMMAND}`",
     r"={20,}\nqname": "is the output of qacct; give the file that it reads, $SGE_ROOT/$SGE_CELL/common/accounting",
 }
 
@@ -27,12 +27,15 @@ def read_trace(path: Path, resource_names: Collection[str] = (), mapped: Sequenc
     text = read_text(path, MAX_TRACE_BYTES, otherwise="latin-1")
     if is_recording(text):
         return parse_recording(text, path)
-    check_size(text, path, most_rows=MAX_TASKS)
+    check_size(text, path, MAX_TASKS)
     jobs = Jobs(path, resource_names)
     if not mapped and grid_engine.is_accounting_file(text):
         return grid_engine.read_accounting_file(text, jobs)
     if not mapped and swf.is_swf(text):
         return swf.read_swf(text, jobs)
+    for start, message in _NEAR_MISSES.items():
+        if re.match(start, text):
+            raise BadInput(f"{path}: {message}")
     return _read_with_header(text, jobs, mapped)
 
 
@@ -40,6 +43,8 @@ def _read_with_header(written: str, jobs: Jobs, mapped: Sequence[Mapped]) -> Wor
     text, path = tidied(written), jobs.path
     nearest: tuple[list[str], Row] | None = None
     for delimiter, header in possible_headers(text):
+        if delimiter != " ":
+            check_width(header, path)
         positions = [position_of(each.name, header.cells) for each in mapped]
         if sacct.is_sacct(header) and all(each.column.role == SUBMIT for each in mapped) and None not in positions:
             submit = next((header.cells[at] for at in positions if at is not None), "")
@@ -60,9 +65,6 @@ def _read_with_header(written: str, jobs: Jobs, mapped: Sequence[Mapped]) -> Wor
 
 
 def _why_not_read(text: str, path: Path, nearest: tuple[list[str], Row] | None, mapped: Sequence[Mapped]) -> str:
-    for start, message in _NEAR_MISSES.items():
-        if re.match(start, text):
-            return f"{path}: {message}"
     if not nearest:
         what = "has no columns" if text.strip() else "is empty"
         return f"{path}: {what}; expected a table with the columns {SUBMIT} and {DURATION}"

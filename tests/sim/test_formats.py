@@ -197,6 +197,24 @@ def test_a_zero_among_dates_is_no_date(read):
     assert len(workload.tasks) == 1 and "1 (no submit time; line 3)" in said(workload)
 
 
+@pytest.mark.parametrize(
+    ("text", "is_doubted"),
+    [
+        ("submit,start,end,duration,CPU\n0,0,5400,90,1", True),
+        ("submit,start,end,duration,CPU\n0,0,5400,5399,1", False),
+        ("submit,duration,CPU\n1714744800000,90000,1", True),
+    ],
+)
+def test_a_duration_that_may_not_be_in_seconds_is_asked_about(read, text, is_doubted):
+    assert ("is read as seconds, but" in said(read(text))) == is_doubted
+
+
+def test_a_resource_may_be_called_like_an_option(read):
+    assert facts(read("submit_s,duration_s,count,nodes\n0,1,2,3", declared=["count", "nodes"])) == [
+        (0, 1, 1, shape(count=2, nodes=3))
+    ]
+
+
 def test_a_task_selects_labels(read):
     task = read('submit_s,duration_s,CPU,label_selector\n0,1,1,"market=on-demand zone=in(a,b)"').tasks[0]
     assert task.shape.selector.plain() == {"market": "on-demand", "zone": "in(a,b)"}

@@ -54,6 +54,7 @@ ODD = [
 TABLE = (
     "id;Submitted;Run time (min);cores;mem_gb;nodes;priority\n1;3 May 2024 14:00;1,5;4;8;2;0\n2;4 May 2024;9;1;1;1;3\n"
 )
+TIMES = "submit,start,end,duration,gpus_per_node,status\n1714744800000,1714744800000,1714744890000,90,1,done\n"
 OLD_SACCT = "JobID|Start|CPUTime|NCPUS|NodeList|ReqMem|ReqGRES\n7|1700000000|1-02:00|4|a[1-2]|100Mc|gpu:k80:1\n"
 
 
@@ -70,7 +71,7 @@ def prices(path):
 
 SAMPLES = [
     *((trace, path.read_text()) for path in sorted(LOGS.iterdir())),
-    *((trace, text) for text in (SWF, PODS, TABLE, OLD_SACCT)),
+    *((trace, text) for text in (SWF, PODS, TABLE, TIMES, OLD_SACCT)),
     (trace, (LOGS.parent / "recording-format-1.jsonl").read_text()),
     (lambda path: trace(path, "start=2:ms", "end=3:days", "memory=4:MiB"), "x,0,5,8\ny,60,6,8\n"),
     (read_stock, "at_s,type,zone,spot_stock\n0,a,z,1\n60,a,z,0\n"),

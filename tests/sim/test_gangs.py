@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import pytest
@@ -24,7 +25,8 @@ def test_a_gang_starts_on_all_of_its_nodes_at_once_and_is_one_task():
 
 def test_a_gang_that_the_limits_do_not_allow_buys_nothing_and_is_reported():
     outcome = simulated([gang(3, 0, 200)], max_workers=2)
-    assert (outcome.cost, outcome.tasks_unfinished) == (0, 1) and "max_workers" in outcome.unfinished[0].reason
+    assert (outcome.cost, outcome.tasks_unfinished) == (0, 1)
+    assert re.search("on each of 3 nodes was left waiting: .*max_workers", outcome.unfinished[0].reason)
 
 
 def test_the_loss_of_one_node_restarts_the_whole_gang():

@@ -23,6 +23,7 @@ TIMES = (SUBMIT, DURATION, START, END)
 OPTIONS = ("count", "priority", "movable", "label_selector")
 GPU_SHARE = "share of a GPU"  # beside a count of GPUs, how much of each
 ROLES = (*TIMES, NODES, STATE, IGNORE, GPU_SHARE, *OPTIONS)
+_RESOURCE = "the resource "  # before one that is called like a role
 
 SECONDS_IN = {
     name: Decimal(seconds)
@@ -43,7 +44,7 @@ _SIZE_UNIT = re.compile(r"([kmgt]i?b?|b)(?:ytes)?")
 _NAMES = {
     SUBMIT: "submit submitted submission qsub arrival arrived arrive creation created create queued enqueued release",
     DURATION: "duration runtime run elapsed execution exec wallclock ruwallclock walltimeused",
-    START: "start started begin scheduled",
+    START: "start started starting begin scheduled",
     END: "end ended finish finished completion completed stop stopped terminated deletion deleted",
 }
 _RANKS = {name: (role, rank) for role, names in _NAMES.items() for rank, name in enumerate(names.split(), start=1)}
@@ -56,8 +57,11 @@ _RESOURCES = {
     **dict.fromkeys(("nodes", "nnodes", "hosts", "nhosts"), NODES),
 }
 _COUNT_WORDS = ("num", "n", "nb", "no", "number", "of", "count", "total", "resources", "size")
-_GIVEN_WORDS = ("alloc", "allocated")
-_ASKED_WORDS = ("req", "request", "requests", "requested", "required")
+_QUALIFIERS = {  # with their ranks
+    **dict.fromkeys(("alloc", "allocated"), 2),
+    **dict.fromkeys(("req", "request", "requests", "requested", "required"), 3),
+    "used": 4,
+}
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,10 @@ class Column:
     unit: str = ""
     rank: int = 0  # of two columns with one role, the lower is taken
     per_node: bool = False
+
+    @property
+    def resource(self) -> str:
+        return self.role.removeprefix(_RESOURCE)
 
 
 @dataclass(frozen=True)
@@ -111,8 +119,10 @@ def position_of(name: str, header: Sequence[str]) -> int | None:
 
 
 def guess(name: str, declared: Collection[str]) -> Column | None:
+    if name[:1].isdigit() and name not in declared:
+        return None
     if name in declared:
-        return Column(name)
+        return Column(_RESOURCE + name if name in ROLES else name)
     if own := next((each for each in (*sorted(declared), *ACCELERATORS) if each.casefold() == name.casefold()), None):
         return Column(own)
     if option := next((each for each in OPTIONS if folded(each) == folded(name)), None):
@@ -153,9 +163,9 @@ def _as_time(words: list[str]) -> Column | None:
 def _as_resource(words: list[str]) -> Column | None:
     per_node = words[-2:] == ["per", "node"] or words[-3:-1] == ["per", "node"]
     words = [word for word in words if not (per_node and word in ("per", "node"))]
-    rank = 3 if set(words) & set(_ASKED_WORDS) else 2 if set(words) & set(_GIVEN_WORDS) else 1
+    rank = max(_QUALIFIERS.get(word, 1) for word in words or [""])
     is_count = bool(set(words) & set(_COUNT_WORDS))
-    words = [word for word in words if word not in (*_COUNT_WORDS, *_GIVEN_WORDS, *_ASKED_WORDS)]
+    words = [word for word in words if word not in (*_COUNT_WORDS, *_QUALIFIERS)]
     if words == ["node"] and is_count:
         return Column(NODES, rank=rank)
     if role := _RESOURCES.get("".join(words)):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from typing import TypeVar
@@ -138,7 +139,10 @@ class _Reader:
             raise table.error(table.header, f"{expected}; name one with --column CPU=NAME")
         # In a table that was written for this program, a missing value is a mistake. Elsewhere it is usual.
         self._is_own = DURATION in chosen and table.header.cells[self._at[DURATION]].lower() == DURATION
-        self._parsers = {role: self._time_parser(*chosen[role]) for role in TIMES if role in chosen}
+        needed = [SUBMIT if SUBMIT in chosen else START, *([DURATION] if DURATION in chosen else [START, END])]
+        self._parsers = {role: self._time_parser(*chosen[role]) for role in needed if role in chosen}
+        if DURATION in chosen and not chosen[DURATION][1].unit:
+            self._check_duration(chosen)
         self._shape_at = [at for at, _ in self._resources]
         self._shape_at += [self._at[role] for role in (NODES, "label_selector") if role in chosen]
         self._shapes: dict[tuple[str, ...], tuple[Shape, int] | None] = {}
@@ -173,8 +177,29 @@ class _Reader:
             self._jobs.warnings.append(f"{table.error(rows[0], message)}. It is read as seconds")
         return moment_parser([row.cells[at] for row in rows], SECONDS_IN[column.unit] if is_stated else None)
 
+    def _check_duration(self, chosen: dict[str, tuple[int, Column]]) -> None:
+        """Bare numbers are taken as seconds, which the other times may show to be wrong."""
+        table, at, doubt = self._table, self._at[DURATION], ""
+        rows = [row for row in table.rows[:200] if re.fullmatch(r"[0-9.]+", row.cells[at])]
+        if any(re.fullmatch("[0-9]{13,19}", row.cells[self._at[next(iter(self._parsers))]]) for row in rows):
+            doubt = "the other times have a finer unit"
+        if START in chosen and END in chosen:
+            with suppress(BadInput):
+                start, end = (self._time_parser(*chosen[role]) for role in (START, END))
+                rows = [row for row in rows if all(row.cells[self._at[role]][:1].isdigit() for role in (START, END))]
+                spans = sum(
+                    table.read(row, self._at[END], end) - table.read(row, self._at[START], start) for row in rows
+                )
+                seconds = sum(table.read(row, at, parse_seconds) for row in rows)
+                doubt = "" if spans <= 0 or 0.1 < seconds / spans < 10 else "that is far from `end` less `start`"
+        if doubt:
+            hint = f"give its unit with --column {shown(f'{DURATION}={table.header.cells[at]}:ms')}, or :min or :s"
+            self._jobs.warnings.append(
+                f"{table.path}: {table.header.cells[at]} is read as seconds, but {doubt}; {hint}"
+            )
+
     def _time(self, row: Row, role: str) -> float | None:
-        at = self._at.get(role)
+        at = self._at.get(role) if role in self._parsers else None
         if at is None or (row.cells[at].lower() in _NO_VALUE and not (self._is_own and role in (SUBMIT, DURATION))):
             return None
         return self._table.read(row, at, self._parsers[role])
@@ -183,23 +208,27 @@ class _Reader:
         """Its submission and duration, or why it has none."""
         submit, seconds = self._time(row, SUBMIT if SUBMIT in self._at else START), self._time(row, DURATION)
         state = row.cells[self._at[STATE]].lower() if STATE in self._at and not self._is_own else ""
+        if submit is None and SUBMIT in self._at:
+            return "no submit time"
+        if seconds is None and DURATION in self._at:
+            return NEVER_RAN if state in ("pending", "queued") else "no duration"
         if seconds is None:
             start, end = self._time(row, START) if START in self._at else submit, self._time(row, END)
             # Some tables have the epoch's first second in place of no time.
             if start is None or (submit and not start) or state in ("pending", "queued"):
                 return NEVER_RAN
             if end is None or (start and not end):
-                return NOT_ENDED if END in self._at else "no duration"
+                return NOT_ENDED
             if not 0 <= (seconds := round(end - start, 6)) <= limits.MAX_SECONDS:
                 return "ends before it starts" if seconds < 0 else "lasts over ten years"
         if not seconds and state.startswith(("pend", "queued", "cancel")):
             return NEVER_RAN
-        return "no submit time" if submit is None else (submit, seconds)
+        return NEVER_RAN if submit is None else (submit, seconds)
 
     def _shape(self, row: Row) -> tuple[Shape, int] | None:
         table, nodes = self._table, max(1, self._optional(row, NODES, parse_count, 1))
         totals = {
-            column.role: table.read(row, at, partial(_parse_amount, column)) * (nodes if column.per_node else 1)
+            column.resource: table.read(row, at, partial(_parse_amount, column)) * (nodes if column.per_node else 1)
             for at, column in self._resources
             if row.cells[at] and (self._is_own or row.cells[at].lower() not in _NO_VALUE)
         }

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import combinations_with_replacement, dropwhile, islice
 from typing import TypeVar
 
-from autoscaler.config.table import Row, check_size, folded, numbered_lines, rows_under
+from autoscaler.config.table import Row, folded, numbered_lines, rows_under
 from autoscaler.model.amounts import CPU, GPU, MEMORY, UNIT, parse_amount
 from autoscaler.model.errors import BadInput, shown
 from autoscaler.model.values import parse_count, parse_duration
@@ -52,7 +52,6 @@ def is_sacct(header: Row) -> bool:
 
 def read_sacct(text: str, header: Row, delimiter: str, jobs: Jobs, submit: str = "") -> Workload:
     """`submit` names the field to take for the time of submission."""
-    check_size(text, jobs.path, header)
     names = [_OTHER_NAMES.get(name, name) for name in map(folded, header.cells)]
     reader = _Reader(names, jobs, header.line, folded(submit), text)
     for row in _rows(text, header, delimiter, jobs):
