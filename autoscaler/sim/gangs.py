@@ -9,8 +9,7 @@ from autoscaler.model import limits
 from autoscaler.model.amounts import ACCELERATORS, CPU, UNIT, Resources
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.demand import Shape
-from autoscaler.model.errors import BadInput
-from autoscaler.sim.workload import MAX_TASKS, Task, Workload
+from autoscaler.sim.workload import Task, Workload
 
 _WORTH_FEWER_NODES = 1.5  # times the price of the cheapest way to split a job
 
@@ -38,10 +37,7 @@ def with_gangs(workload: Workload, types: Sequence[InstanceType], split_all: boo
         nodes, shape = best(task.shape)
         return replace(task, shape=shape, nodes=nodes, divisible=False)
 
-    tasks = tuple(map(placed, workload.tasks))
-    if sum(task.nodes for task in tasks) > MAX_TASKS:
-        raise BadInput(f"on these types the jobs come to over the limit of {MAX_TASKS:,} tasks; take a part of them")
-    return replace(workload, tasks=tasks)
+    return replace(workload, tasks=tuple(map(placed, workload.tasks)))
 
 
 def _best_split(shape: Shape, types: Sequence[InstanceType]) -> tuple[int, Shape]:

@@ -11,13 +11,14 @@ from autoscaler.control.journal import log
 from autoscaler.control.ledger import Ledger
 from autoscaler.control.loop import Loop
 from autoscaler.control.ports.clock import VirtualClock
+from autoscaler.model.errors import BadInput
 from autoscaler.planner import planning
 from autoscaler.planner.snapshot import Plan, Snapshot
 from autoscaler.sim.cloud import Conditions, SimulatedCloud
 from autoscaler.sim.engine import SimulatedEngine
 from autoscaler.sim.gangs import with_gangs
 from autoscaler.sim.placement import Placement, Room
-from autoscaler.sim.workload import Task, Workload
+from autoscaler.sim.workload import MAX_TASKS, Task, Workload
 
 GIVE_UP_AFTER = 6 * 3600.0  # with nothing running and nothing to come, and beyond the config's own waits
 _STEPS_A_SECOND = 1024  # ticks fall on binary fractions, so that sums of times are exact
@@ -40,6 +41,8 @@ class Replay:
         self.workload = workload = with_gangs(workload, config.types, self.conditions.split)
         types = self.conditions.spot_stock.in_its_zones(config)
         self.config = config = replace(config, settings=settings, types=types, obstacles=())
+        if sum(task.nodes for task in workload.tasks) > MAX_TASKS:
+            raise BadInput(f"with each node of a gang as one, the trace is over the limit of {MAX_TASKS:,} tasks")
         rooms = [Room(kind) for kind in types]
         shapes = {task.shape for task in workload.tasks}
         fits = {shape: any(room.could_hold(shape) for room in rooms) for shape in shapes}

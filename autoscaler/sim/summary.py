@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from autoscaler.model.catalogue import Market, PriceSource
 from autoscaler.model.values import format_duration, plural
+from autoscaler.sim.gangs import with_gangs
 from autoscaler.sim.outcome import Outcome
 from autoscaler.sim.replay import Replay
+from autoscaler.sim.workload import Workload
 
 _PARTS = {"work": "work", "stranded": "stranded room", "idle": "idle nodes", "booting": "booting"}
 _MOST_LISTED = 10
@@ -26,6 +28,9 @@ def caveats(outcome: Outcome, first: Outcome, replay: Replay) -> list[str]:
     found, tasks = [], outcome.tasks_finished + outcome.tasks_unfinished
     if outcome.tasks_unfinished:
         found.append(f"{outcome.tasks_unfinished:,} of {tasks:,} tasks did not finish")
+    too_large = Workload(tuple(task for task in replay.unfit[:1000] if task.nodes == 1))
+    if wide := sum(task.nodes > 1 for task in with_gangs(too_large, replay.config.types, split_all=True).tasks):
+        found.append(f"--split runs {wide:,}{' or more' * (len(replay.unfit) > 1000)} of them on several nodes")
     if outcome.tasks_finished != first.tasks_finished:
         found.append("the two bills are not for the same work")
     estimated = {kind.name for kind in replay.config.types if kind.price_source is PriceSource.ESTIMATE}

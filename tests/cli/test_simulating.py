@@ -57,8 +57,10 @@ def test_beside_a_saving_stands_all_that_qualifies_it(tmp_path):
 
 def test_it_says_what_it_read_and_fails_if_nothing_ran(tmp_path):
     (tmp_path / "t.csv").write_text("when,duration,cores\n0,600,8\n5,,8\n")
+    (tmp_path / "wide.csv").write_text("submit,duration,CPU,GPU\n0,5,1,0\n0,5,8,0\n0,5,8,1\n")
     said = simulate("slow.yaml t.csv --column submit=when --split --json").stderr
     assert "1 task over 10m" in said and "CPU is cores" in said and "1 (no duration; line 3)" in said
+    assert "--split runs 1 of them on several nodes" in simulate("slow.yaml wide.csv").stdout
     with pytest.raises(AutoscalerError, match=r"no task finished.*fits no type"):
         simulate("slow.yaml t.csv --column submit=when")
 

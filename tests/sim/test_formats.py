@@ -79,6 +79,7 @@ ONE_DAY = "2026-01-05T09:00:00|1-02:00:00"
         ("JobID|Start|CPUTime|AllocCPUS|ReqMem\n7|2026-01-05T09:00:00|4-08:00:00|4|16G", 1, ""),
         ("Job ID;Submit;Elapsed;Alloc TRES\n7;25/12/2026 15:12;26:00:00;cpu=4,mem=16G", 1, ""),
         (f"JobID|Submit|Elapsed|AllocCPUS|AllocTRES|ReqMem\n7|{ONE_DAY}|4||4Gc", 1, ""),
+        (f"Comment|JobID|Submit|Elapsed|NCPUS|ReqMem\n|7|{ONE_DAY}|4|16G", 1, ""),
         ("JobID|End|ElapsedRaw|ReqCPUS|ReqMem\n7|2026-01-06T11:00:00|93600|4|16384", 1, ""),
         (f'JobName|Submit|Elapsed|Constraints|NCPUS|ReqMem\n"a|b|{ONE_DAY}|x|y|4|16G', 1, ""),
         (f"JobID,submit_s,duration_s,AllocTRES\n7,{ONE_DAY.replace('|', ',')},cpu=4,mem=16G", 1, ""),
@@ -88,6 +89,10 @@ ONE_DAY = "2026-01-05T09:00:00|1-02:00:00"
 )
 def test_any_fields_of_sacct_that_hold_the_facts(read, text, nodes, needs):
     assert facts(read(text)) == [(0, 26 * 3600, nodes, shape(CPU=4, memory="16GiB", GPU=int(bool(needs))))]
+
+
+def test_without_an_id_the_steps_of_an_old_slurm_are_warned_of(read):
+    assert "steps may count as jobs" in said(read(f"Submit|Elapsed|NCPUS|ReqMem\n{ONE_DAY}|4|4Gc"))
 
 
 def test_another_field_of_sacct_can_stand_for_the_submission(read):

@@ -55,7 +55,7 @@ def read_sacct(text: str, header: Row, delimiter: str, jobs: Jobs, submit: str =
     names = [_OTHER_NAMES.get(name, name) for name in map(folded, header.cells)]
     reader = _Reader(names, jobs, header.line, folded(submit), text)
     for row in _rows(text, header, delimiter, jobs):
-        if row.cells[0] != header.cells[0] and row.cells[0].strip("-"):
+        if row.cells[:2] != header.cells[:2] and any(cell.strip("-") for cell in row.cells):
             with jobs.reading(row.line):
                 if reason := reader.take(_record(row.cells, names, delimiter), row.line):
                     jobs.leave_out(row.line, reason)
@@ -146,7 +146,7 @@ class _Reader:
             jobs.notes.append(f"{self._running:,} still running, and replayed for their time so far")
         if not self._names & {*_TRES, "allocgres", "reqgres"}:
             jobs.notes.append("it does not tell which jobs had GPUs; the field AllocTRES does")
-        if not (self._id or self._names & {"jobname", "reqmem", *_BLANK_ON_STEPS}):
+        if not (self._id or self._names & {*_BLANK_ON_STEPS} or (self._has_billing and "jobname" in self._names)):
             jobs.warnings.append(f"{jobs.path}: with no JobID, steps may count as jobs; add it, or run sacct with -X")
         return jobs.workload("the output of sacct")
 
