@@ -17,7 +17,7 @@ import pytest
 from tests.support.processes import free_port, wait_for, write_yaml
 
 NEEDS_RAY = [pytest.mark.engine, pytest.mark.skipif(not find_spec("ray"), reason="Ray is not installed (extra: ray)")]
-# Of the head, the workers and the drivers. Another environment's shows the loop against a Ray that is not its own.
+# Of the head, the workers and the drivers. With another environment's, test_engine.py meets a Ray that is not its own.
 PYTHON = os.environ.get("PYTHON_OF_TEST_RAY", sys.executable)
 RAY = str(Path(PYTHON).with_name("ray"))
 HOST = "127.0.0.2"  # Ray replaces 127.0.0.1 with the machine's outward address
@@ -124,7 +124,7 @@ class Head:
 
 
 @contextmanager
-def ray_head(*options, rays_autoscaler=None):
+def ray_head(*options, wants_token=True, rays_autoscaler=None):
     """While it lasts, this process and its children have a private home that holds the head's token.
 
     `rays_autoscaler` is a cluster file and the head's variables, for a head that runs Ray's own autoscaler.
@@ -138,6 +138,7 @@ def ray_head(*options, rays_autoscaler=None):
         (home / ".ray" / "auth_token").write_text(TOKEN)
         environment = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")}
         environment |= {"HOME": name, "RAY_TMPDIR": name, "PYTHONUNBUFFERED": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+        environment["RAY_AUTH_MODE"] = "token" if wants_token else "disabled"
         environment["PATH"] = f"{Path(PYTHON).parent}{os.pathsep}{os.environ['PATH']}"
         environment |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_prestart_worker_first_driver": "0"}
         # A busy test machine is slow, which is no reason to declare a node dead.

@@ -33,7 +33,7 @@ class Drains:
         return True
 
     def close(self, node_id: str, raylets: Sequence[Plain], deadline: float) -> None:
-        """Train and Serve stop what still runs there at the deadline. Ray keeps the last one that it is told."""
+        """Train and Serve stop what still runs there at the deadline. Most versions keep the last one given."""
         with self._closing:
             deadline = self._deadlines[node_id] = min(deadline, self._deadlines.get(node_id, deadline))
             in_epoch = time.time() + max(0.0, deadline - self._clock.now())

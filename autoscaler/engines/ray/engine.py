@@ -9,10 +9,10 @@ from autoscaler.engines.ray import versions
 from autoscaler.engines.ray.drains import Drains
 from autoscaler.engines.ray.head import ray_software
 from autoscaler.engines.ray.joining import join_script
-from autoscaler.engines.ray.link import Link
+from autoscaler.engines.ray.link import Link, TokenRefused, wants_token
 from autoscaler.engines.ray.observation import HEAD, Plain, departed_nodes, live_nodes, observation_of
 from autoscaler.engines.ray.requested import RequestFilter
-from autoscaler.engines.ray.settings import Address, Settings, find_head, find_token, parse_address
+from autoscaler.engines.ray.settings import Address, Settings, auth_mode, find_head, find_token, parse_address
 from autoscaler.engines.ray.status import status_of
 from autoscaler.engines.ray.totals import totals_of
 from autoscaler.model.catalogue import InstanceType
@@ -32,7 +32,8 @@ class RayEngine(Engine):
         self._settings, self._context = settings, context
         self._provider = context.config.provider.name if context.config.provider else None
         self._address = find_head(settings, context.config)
-        self._link = Link(self._address, lambda: find_token(settings, context.config))
+        self._token_is_unused = False  # there is one, and the head does not ask for it
+        self._link = Link(self._address, lambda: None if self._drops_token else find_token(settings, context.config))
         try:
             self._version: str = self._link.call("version")
             self._require_supported(self._version, "this machine")
@@ -64,10 +65,12 @@ class RayEngine(Engine):
         return self._requests.filtered(observation, self._snapshot, self._totals, self._context.clock.now())
 
     def _look(self) -> Observation:
-        state = self._link.call("state")
+        state = self._state()
         self._require_supported(state["version"] or self._version, "the head")
         nodes, now = live_nodes(state), self._context.clock.now()
         if state["session"] != self._session:
+            if self._link.has_token:
+                self._token_is_unused = not wants_token(self._address)
             self._drains.head_restarted()
             launched = [name for name, raylets in self._nodes.items() if raylets[0]["instance_id"]]
             self._awaited = dict.fromkeys((*self._awaited, *launched), now + REJOIN_GRACE)
@@ -85,6 +88,22 @@ class RayEngine(Engine):
         warnings = (*self._warnings(state), *self._drains.warnings(), *seen.warnings)
         return replace(seen, warnings=warnings, unheard=bool(self._awaited), departed=departed)
 
+    def _state(self) -> Plain:
+        try:
+            state: Plain = self._link.call("state")
+        except TokenRefused:
+            # A newer head also refuses a token that it did not ask for.
+            dropped = self._drops_token
+            self._token_is_unused = self._link.has_token and not wants_token(self._address)
+            if dropped == self._drops_token:
+                raise
+            state = self._link.call("state")
+        return state
+
+    @property
+    def _drops_token(self) -> bool:
+        return self._token_is_unused and not auth_mode(self._settings)
+
     def drain(self, node_id: str) -> Drain:
         # The last look may be older than the node's raylet, and Ray accepts any drain of one that it does not know.
         state = self._link.call("raylets", instance_id=node_id)
@@ -101,7 +120,9 @@ class RayEngine(Engine):
     def join_script(self, kind: InstanceType) -> str:
         written = self._settings.worker_address
         head = Address(self._head_host, self._address.port) if written == "auto" else parse_address(written)
-        return join_script(kind, head, self._settings, self._provider, self._software.version)
+        script = join_script(kind, head, self._settings, self._provider, self._software.version)
+        # A worker with a token turns away a head that sends none.
+        return "unset RAY_AUTH_TOKEN\n" * self._drops_token + script
 
     def describe(self) -> Mapping[str, str]:
         return {"head": str(self._address)}
@@ -144,7 +165,10 @@ class RayEngine(Engine):
 
     def _warnings(self, state: Plain) -> tuple[str, ...]:
         version = state["version"] or self._version
-        warnings = list(versions.shortcomings(version, state, self._link.has_token))
+        warnings = list(versions.shortcomings(version, state))
+        if self._token_is_unused:
+            remedy = "start it with RAY_AUTH_MODE=token" if versions.has_tokens(version) else f"Ray {version} has none"
+            warnings.append(f"the Ray head ignores the auth token, and serves anyone who can reach it; {remedy}")
         if not self._settings.allow_untested_version:
             warnings += versions.untested(version)
         if self._awaited:

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,20 @@ from autoscaler.engines.ray.settings import Address
 from autoscaler.model.errors import AutoscalerError
 
 _PATIENCE, _LAST_WAIT = 60.0, 2.0
+
+
+class TokenRefused(AutoscalerError):
+    pass
+
+
+def wants_token(address: Address) -> bool:
+    """Whether the head does. Nothing that it reports says so."""
+    with closing(Link(address, lambda: None)) as link:
+        try:
+            link.call("raylets", instance_id="")
+        except TokenRefused:
+            return True
+    return False
 
 
 class Link:
@@ -44,7 +58,7 @@ class Link:
         if problem is None:
             return value
         process.stop(problem)
-        raise AutoscalerError(self._explained(problem) if name != "version" else f"Ray cannot be loaded: {problem}")
+        raise self._explained(problem) if name != "version" else AutoscalerError(f"Ray cannot be loaded: {problem}")
 
     def last_call(self, name: str, **arguments: Any) -> None:
         """Worth a short wait, and no new connection."""
@@ -58,10 +72,10 @@ class Link:
             if self._process:
                 self._process.stop()
 
-    def _explained(self, problem: str) -> str:
+    def _explained(self, problem: str) -> AutoscalerError:
         if "auth" in problem.lower():
-            return f"the Ray head at {self._address} refused the call: {self.token_hint}"
-        return f"the Ray head at {self._address} cannot be reached: {problem.splitlines()[0][:200]}"
+            return TokenRefused(f"the Ray head at {self._address} refused the call: {self.token_hint}")
+        return AutoscalerError(f"the Ray head at {self._address} cannot be reached: {problem.splitlines()[0][:200]}")
 
 
 class _Process:

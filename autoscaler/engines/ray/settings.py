@@ -47,7 +47,7 @@ class Settings(Section):
     worker_address: Annotated[str, read_by(_checked_address, str)] = "auto"
     """Where workers reach the head, if that differs."""
     auth_mode: Literal["token", "disabled"] | None = None
-    """Left out: RAY_AUTH_MODE, or else token if there is one."""
+    """Left out: RAY_AUTH_MODE, or else token if there is one and the head asks for it."""
     token_file: str | None = None
     """Holds Ray's auth token. Left out: RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token."""
     worker_options: Texts = ()
@@ -82,9 +82,14 @@ def _current_cluster() -> str:
         return ""
 
 
+def auth_mode(settings: Settings) -> str:
+    """Empty where it is left to whether there is a token."""
+    return (settings.auth_mode or os.environ.get("RAY_AUTH_MODE", "")).lower()
+
+
 def find_token(settings: Settings, config: Config) -> str | None:
     """Read anew each time, as the head may be started, and its token made, after the loop."""
-    if (settings.auth_mode or os.environ.get("RAY_AUTH_MODE", "")).lower() == "disabled":
+    if auth_mode(settings) == "disabled":
         return None
     if not settings.token_file and (token := os.environ.get("RAY_AUTH_TOKEN", "").strip()):
         return token

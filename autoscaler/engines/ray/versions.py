@@ -46,12 +46,10 @@ def untested(version: str) -> Iterator[str]:
         yield "Ray {} is newer than {}.{}, the last that this release was tested with".format(version, *NEWEST)
 
 
-def shortcomings(version: str, state: Mapping[str, Any], has_token: bool) -> Iterator[str]:
-    """What this head cannot do or say."""
+def shortcomings(version: str, state: Mapping[str, Any]) -> Iterator[str]:
+    """What this head cannot say."""
     head = f"the head's Ray {version}"
     if not state["reports_selectors"]:
         yield f"{head} does not report the labels that waiting work selects; ask for a type by a custom resource"
     elif not all(group["reports_selectors"] for group in state["groups"]):
         yield f"{head} does not report a placement group's label selectors; ask for a type by a custom resource"
-    if has_token and not has_tokens(version):
-        yield f"{head} ignores the auth token, and serves anyone who can reach its ports"

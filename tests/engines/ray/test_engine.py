@@ -14,6 +14,7 @@ import pytest
 
 from autoscaler.control.ports.engine import Drain, EngineContext, Report
 from autoscaler.engines.ray.gcs import message_classes
+from autoscaler.engines.ray.versions import NEWEST
 from autoscaler.model.amounts import CPU, GPU, UNIT, Resources
 from autoscaler.model.demand import Kind, Shape, Strategy
 from autoscaler.model.errors import AutoscalerError
@@ -102,6 +103,10 @@ class Rig:
         (self._folder / "finish").touch()
         self.run("ray.get(tasks); del tasks")
 
+    def deadline(self):
+        """Of the node that is draining, or 0."""
+        return max(self.run("answer = ray._private.state.state.get_draining_nodes()").values(), default=0) / 1000
+
     def seen(self, condition):
         return wait_for(lambda: condition(now := self.engine.observe()) and now, describe=self.engine.observe)
 
@@ -152,17 +157,12 @@ def test_a_group_is_served_and_a_closed_node_has_its_deadline_and_departs(rig):
     assert rig.seen(lambda now: not now.gangs).requests[0].bundles == ((shape(CPU=1), 3),)
     assert rig.engine.drain(node_id) is Drain.REFUSED
 
-    def deadline():
-        return rig.run("answer = ray._private.state.state.get_draining_nodes()").get(ray_id, 0) / 1000
-
-    rig.engine.cordon(node_id)
-    wait_for(lambda: deadline() > time.time() + 365 * 86400)
-    assert rig.engine.drain(node_id) is Drain.REFUSED
-    wait_for(lambda: not member(rig, node_id).free)
-    assert rig.engine_for(rig.config).drain(node_id) is Drain.REFUSED  # as after a restart of the loop
     rig.engine.evacuate(node_id, ends_at := time.time() + 3600)
     rig.engine.cordon(node_id)
-    wait_for(lambda: deadline() == pytest.approx(ends_at, abs=1), 30, deadline)
+    assert rig.engine.drain(node_id) is Drain.REFUSED
+    wait_for(lambda: not member(rig, node_id).free)
+    assert wait_for(rig.deadline) == pytest.approx(ends_at, abs=1)
+    assert rig.engine_for(rig.config).drain(node_id) is Drain.REFUSED  # as after a restart of the loop
 
     assert node_id not in rig.engine.observe().departed
     rig.run("request_resources(); ray.util.remove_placement_group(group)")
@@ -200,10 +200,14 @@ def test_every_kind_of_demand_is_read_and_reports_reach_ray_status(rig):
         shape({"team": "!in(a,b)"}, CPU=1, GPU=0.25): 2,
         shape({"instance-type": "two"}, CPU=5): 1,
         shape(CPU=1, **{"node:__internal_head__": 0.001}): 1,
-        shape({"team": "ml"}, CPU=1): 1,
+        (fallback := shape({"team": "ml"}, CPU=1)): 1,
         shape(CPU=9): 2,
     }
-    seen = rig.seen(lambda now: {each.shape: each.count for each in now.demand} == expected and len(now.gangs) == 4)
+    accepted = [expected]
+    if not ray_has("_version.py", 'version = "{}.{}.'.format(*NEWEST)):
+        # Some earlier heads report a task's first selector alone.
+        accepted.append({shape({"team": "x"}, CPU=1) if each == fallback else each: n for each, n in expected.items()})
+    seen = rig.seen(lambda now: {each.shape: each.count for each in now.demand} in accepted and len(now.gangs) == 4)
     assert {gang.strategy for gang in seen.gangs} == set(Strategy)
     assert {gang.bundles for gang in seen.gangs} == {((shape({"team": "ml"}, CPU=7), 1), (shape(CPU=7), 1))}
     assert dict(seen.requests[0].bundles) == {shape(CPU=1): 3, shape(GPU=1): 1}
@@ -261,6 +265,7 @@ def test_a_node_stays_for_an_object_a_group_and_an_actor_and_a_cordon_ends_it_on
 
     rig.engine.cordon(node_id)
     wait_for(lambda: not member(rig, node_id).free)
+    assert wait_for(rig.deadline) > time.time() + 365 * 86400
     assert rig.run("answer = ray.get(first.ping.remote()); ray.kill(second); ray.kill(first)") == "pong"
     wait_for(lambda: member(rig, node_id) is None)
 

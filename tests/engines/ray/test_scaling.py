@@ -1,5 +1,8 @@
 """`autoscaler run` on a Ray cluster file, with a real Ray and the local provider."""
 
+import os
+from contextlib import ExitStack
+
 import pytest
 
 from autoscaler import Capacity
@@ -25,7 +28,12 @@ def test_each_kind_of_work_gets_the_cheapest_nodes_and_only_a_busy_one_stays(tmp
         "dear-licensed": {"resources": {"CPU": 8, "licence": 1}, "price": 2},
         "licensed": {"resources": {"CPU": 1, "licence": 1}, "price": 0.3},
     }
-    with ray_head() as head, running_loop(tmp_path, cluster_file(types)) as loop, head.driver() as run:
+    with ExitStack() as stack:
+        # The loop finds a token in the home, which this head does not use.
+        head = stack.enter_context(ray_head(wants_token=False))
+        unset = {name: value for name, value in os.environ.items() if name != "RAY_AUTH_MODE"}
+        loop = stack.enter_context(running_loop(tmp_path, cluster_file(types), env=unset))
+        run = stack.enter_context(head.driver())
         run(PROGRAM)
         assert run("""
             tasks = [ray.remote(where).options(num_cpus=2).remote()]
@@ -47,6 +55,7 @@ def test_each_kind_of_work_gets_the_cheapest_nodes_and_only_a_busy_one_stays(tmp
         assert "infeasible 1 x {TPU 1}" in head.status()
         assert run("answer = ray.get(keeper.where.remote()); ray.kill(keeper)") == "licensed"
         loop.wait_for(lambda: loop.types() == [])
+        assert "the Ray head ignores the auth token" in loop.log()
         assert "WARNING local-" not in loop.log()
         assert not list(head.folder.glob("ray.*"))
         assert run("answer = sum(node['Alive'] for node in ray.nodes())") == 1
