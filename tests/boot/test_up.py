@@ -93,7 +93,7 @@ def test_luigi_runs_a_shipped_task_after_a_trial_with_a_head_of_its_own(cloud, i
     assert " joined after " in laptop.run("trial", "cluster.yaml").stdout
     assert (len(cloud.nodes), alive(cloud)) == (2, [])
     laptop.up()
-    laptop.exec("luigi", "--module", "tasks", "Write", "--workers", 0, status=None)
+    laptop.exec("autoscaler", "luigi-submit", "--module", "tasks", "Write")
     cloud.wait_for(lambda: len(cloud.nodes) == 4)
     worker = cloud.nodes[-1]
     cloud.wait_for(lambda: worker.id in worker.run("cat ~ec2-user/app/done", check=False).stdout, 200)
