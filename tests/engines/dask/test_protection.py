@@ -1,6 +1,7 @@
 """Dask's rules for which workers must stay, on a real scheduler."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -76,6 +77,29 @@ def test_a_cordoned_node_finishes_its_part_of_a_shuffle_and_takes_nothing_else(m
     assert total.result(20) == 90
     wait_for(lambda: rig.drained("old") is Drain.DONE)
     assert sorted(started) == [*range(6)]
+
+
+@pytest.mark.parametrize("is_cordoned", [False, True])
+def test_a_shuffles_barrier_is_not_taken_from_the_worker_that_it_waits_on(make_rig, is_cordoned):
+    with dask.config.set({"distributed.scheduler.work-stealing": False}):
+        rig = make_rig()
+    rig.join("node", "s")
+    total = rechunk_with_a_straggler(rig)
+    wait_for(lambda: len(started) == 6 and taking_part(rig))
+    busy = rig.worker("busy")
+    _held = rig.client.submit(blocked, "other", "other", workers=["busy"], allow_other_workers=True)
+    (barrier,) = [task for task in rig.scheduler.tasks.values() if "barrier" in task.prefix.name]
+    barrier.worker_restrictions, barrier.loose_restrictions = {busy.address}, True
+    wait_for(lambda: rig.scheduler.workers[busy.address].executing)
+    open_gate()
+    wait_for(lambda: barrier.processing_on)
+    barrier.worker_restrictions = None
+
+    if is_cordoned:
+        rig.engine.cordon("busy")
+    rig.tick_for(0.3)
+    open_gate("other")
+    assert (total.result(20), len(started)) == (90, 7)
 
 
 def test_a_new_shuffle_leaves_out_cordoned_and_dedicated_nodes(make_rig):
@@ -175,24 +199,26 @@ def test_an_actor_that_was_taken_back_before_it_started_does_not_keep_the_node(m
     assert rig.drained("old") is Drain.DONE
 
 
-def test_a_drained_node_at_the_limit_runs_the_tasks_that_its_own_task_waits_for(make_rig, monkeypatch):
+def test_a_drained_node_at_the_limit_runs_the_tasks_that_its_own_task_waits_for(make_rig, monkeypatch, tmp_path):
     def parent():
-        blocked("parent")
+        (tmp_path / "started").touch(exist_ok=False)
+        while not (tmp_path / "go on").exists():
+            time.sleep(0.05)
         with worker_client() as client:
-            return client.submit(counted, "child").result()
+            return client.submit(abs, -1).result()
 
     monkeypatch.setattr(reports, "PATIENCE", 0.3)
     rig = make_rig(max_workers=1)
-    future = rig.client.submit(parent)
-    rig.tick_until(lambda: started)
+    rig.has_nannies, future = True, rig.client.submit(parent)
+    rig.tick_until((tmp_path / "started").exists)
     (node,) = rig.tick_until(lambda: rig.loop.state.fleet.nodes.keys() & rig.instances)
     rig.loop.overrides.change_drains(add={node})
     rig.tick_until(lambda: not rig.scheduler.running)
 
-    open_gate()
+    (tmp_path / "go on").touch()
     rig.tick_until(future.done)
-    assert (future.result(), started) == ("child", ["parent", "child"])
-    assert any(f"{node} is cordoned" in message for message in rig.events)
+    assert future.result() == 1
+    rig.tick_until(lambda: any(f"{node} is cordoned" in message for message in rig.events))
     del future
     rig.tick_until(lambda: not rig.instances)
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import pickle
 import time
+import uuid
 from typing import Any
 
 from distributed.diagnostics.plugin import SchedulerPlugin
@@ -187,7 +188,9 @@ class Agent(SchedulerPlugin):  # type: ignore[misc]
             await asyncio.sleep(0.2)
         if answer == "done":
             for worker in self._nodes.workers_of(node):
-                await self._scheduler.remove_worker(worker.address, expected=True, stimulus_id=self.name)
+                # Dask restarts every shuffle that a removal with the same id has ever ended.
+                stimulus = f"{self.name}-{uuid.uuid4().hex}"
+                await self._scheduler.remove_worker(worker.address, expected=True, stimulus_id=stimulus)
         return answer
 
     def _drain_step(self, node: str, terms: dict[str, Any]) -> str:

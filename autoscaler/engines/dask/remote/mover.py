@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .patches import Patches
-from .tasks import Load, measured_duration, worker_needed
+from .tasks import Load, is_barrier, measured_duration, worker_needed
 
 _GIVEN_UP = ("ready", "constrained", "waiting")
 _WORTH_MOVING = 1.0  # seconds; Dask's own stealing does well with shorter tasks
@@ -22,7 +22,7 @@ class Mover:
 
     def recall(self, task: Any, to: Any = None) -> None:
         address = task.processing_on.address
-        if (address, task.key) not in self._asked:
+        if (address, task.key) not in self._asked and not is_barrier(task):
             self._asked[address, task.key] = task.run_id, to
             self._scheduler.worker_send(
                 address, {"op": "steal-request", "key": task.key, "stimulus_id": self._stimulus}

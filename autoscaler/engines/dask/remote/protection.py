@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from .features import Features
-from .tasks import fits, is_tied, needs_of
+from .tasks import fits, is_barrier, is_tied, needs_of
 
 _UNFINISHED = ("waiting", "no-worker", "processing")
 _MOST_RUNS = 3  # of a shuffle that is restarted to free a slot
@@ -14,8 +14,11 @@ class Protection:
     def __init__(self, scheduler: Any, features: Features) -> None:
         self._scheduler, self._features = scheduler, features
         self._tied: dict[str, set[Any]] = {}  # keys, by address or host; those that are over drop out when looked at
+        self._barriers: set[Any] = set()
 
     def note(self, task: Any) -> None:
+        if is_barrier(task):
+            self._barriers.add(task)
         for place in self._places(task):
             self._tied.setdefault(place, set()).add(task.key)
 
@@ -25,7 +28,9 @@ class Protection:
     def needed(self, restart_shuffles: bool = False) -> set[Any]:
         workers = list(self._scheduler.workers.values())
         may_go = self._may_go(workers, ("shuffle",) if restart_shuffles and self._shuffles_can_restart() else ())
-        return set(workers).difference(may_go).union(filter(self._has_tied_task, workers))
+        self._barriers = {task for task in self._barriers if task.state in _UNFINISHED}
+        with_barrier = (task.processing_on for task in self._barriers if task.processing_on)
+        return set(workers).difference(may_go).union(with_barrier, filter(self._has_tied_task, workers))
 
     def _shuffles_can_restart(self) -> bool:
         shuffles = self._scheduler.plugins.get("shuffle") if "shuffle runs" in self._features else None

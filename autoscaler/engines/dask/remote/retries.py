@@ -8,7 +8,7 @@ from typing import Any
 from dask.utils import format_bytes
 
 from .placement import Placement
-from .tasks import LEAST_MEMORY, fits, is_tied, least_memory, needs_of
+from .tasks import LEAST_MEMORY, fits, is_barrier, is_tied, least_memory, needs_of
 
 _MORE, _MUCH_MORE = 1.2, 1.9  # times the memory that was too little; a step that nearly doubles it is preferred
 _USABLE = 0.85  # of a type's memory: a machine has a little less than its type says
@@ -118,5 +118,5 @@ class Retries:
 
 def _can_move(task: Any) -> bool:
     """An output of a shuffle runs where the shuffle says."""
-    is_output = any(str(each.key).startswith("shuffle-barrier-") for each in task.dependencies)
+    is_output = any(map(is_barrier, (task, *task.dependencies)))
     return not (task.actor or is_tied(task) or is_output or needs_of(task) is None)

@@ -40,6 +40,11 @@ def is_tied(task: Any) -> bool:
     return bool(task.worker_restrictions or task.host_restrictions) and not task.loose_restrictions
 
 
+def is_barrier(task: Any) -> bool:
+    """Of a P2P shuffle. Dask drops the whole shuffle when its barrier is released, as any task is in order to move."""
+    return isinstance(task.key, str) and task.key.startswith("shuffle-barrier-")
+
+
 def has_actors(worker: Any) -> bool:
     """Dask goes on listing an actor that was taken from the worker before it started."""
     return any(task.processing_on is worker or task in worker.has_what for task in worker.actors)
