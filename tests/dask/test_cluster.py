@@ -183,7 +183,7 @@ def test_the_demo_shows_two_types_come_and_go_and_leaves_nothing(tmp_path, lefto
 
 
 def test_a_scheduler_that_cannot_be_as_asked_is_an_error_or_a_warning(tmp_path, leftovers, caplog):
-    (notes := tmp_path / "notes.txt").write_text("mine")
+    (notes := tmp_path / "notes.json").write_text('{"address": "mine"}')
     with pytest.raises(BadInput, match="no interface 'ib9' with an address, but lo"):
         HeterogeneousCluster(CONFIG, interface="ib9")
     with pytest.raises(BadInput, match="did you mean dashboard_address"):
@@ -192,4 +192,4 @@ def test_a_scheduler_that_cannot_be_as_asked_is_an_error_or_a_warning(tmp_path, 
         port = taken.getsockname()[1]
         HeterogeneousCluster(CONFIG, scheduler_options={"dashboard_address": f"127.0.0.1:{port}"}, scheduler_file=notes)
     assert f"port {port} cannot be had" in caplog.text
-    assert (notes.read_text(), leftovers()) == ("mine", [])
+    assert (notes.read_text(), leftovers()) == ('{"address": "mine"}', [])

@@ -49,7 +49,7 @@ class Worker:
             section.drop("shebang", "jobs run in bash; for a login shell, add `. /etc/profile` to setup_commands")
 
     def _size(self, key: str, value: Any) -> Any:
-        if value is None:
+        if not value:
             self._section.note(key, f"is not set, so {_STAND_INS[key]} stands in; write what your program passes")
         return value or _STAND_INS[key]
 

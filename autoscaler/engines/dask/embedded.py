@@ -58,7 +58,8 @@ def holder_of(lock: Path) -> str | None:
 
 def _address_in(path: Path) -> str | None:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        return str(json.loads(path.read_text(encoding="utf-8"))["address"]) if path.is_file() else None
+        if path.is_file() and (identity := json.loads(path.read_text(encoding="utf-8")))["type"] == "Scheduler":
+            return str(identity["address"])
     return None
 
 
