@@ -42,6 +42,8 @@ class NodeReport:
             "price_is_estimate": self.is_estimate(node),
             "market": node.offering.market,
             "zone": node.offering.zone,
+            "prepaid": node.offering.prepaid,
+            "protected": node.id in self._loop.overrides.protected,
             "age_s": round(self.age(node)),
             "resources": total.plain(),
             "used": used.plain(),
@@ -54,6 +56,11 @@ class NodeReport:
 
     def age(self, node: Node) -> float:
         return max(0.0, self._view.at - node.created_at)
+
+    def prepaid_price(self, node: Node) -> float:
+        """The list price of a node that was paid for in advance."""
+        kind = self._types.get(node.type_name)
+        return kind.price if kind and node.offering.prepaid else 0.0
 
     def is_estimate(self, node: Node) -> bool:
         kind = self._types.get(node.type_name)
@@ -108,6 +115,8 @@ class NodeReport:
 
     def _why_serving(self, node: Node, seen: NodeView) -> str:
         plan = self._view.plan
+        if node.id in self._view.cluster.protected:
+            return "a person has protected it, until `autoscaler protect --undo`"
         if node.id in self._resizes:
             return f"request {self._resizes[node.id]} keeps it until its new size is met"
         requests = sorted({hold.name for hold in plan.placed.get(node.id, ()) if hold.kind is Kind.REQUEST})

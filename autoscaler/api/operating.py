@@ -16,6 +16,7 @@ from autoscaler.control.loop import Loop
 from autoscaler.control.records import Node, Reason
 from autoscaler.model.errors import AutoscalerError, did_you_mean, shown
 from autoscaler.model.lifecycle import SERVING, State
+from autoscaler.model.values import format_price
 
 _LONGEST_NAME = 4000  # a shape with many resources and labels
 _LARGEST_ID = 2**63 - 1
@@ -43,6 +44,8 @@ class OperatingRoutes:
         router.post("/v1/resume", tags=["stepping in"])(self.resume)
         router.post("/v1/nodes/{node_id:path}/drain", tags=["stepping in"])(self.drain)
         router.delete("/v1/nodes/{node_id:path}/drain", tags=["stepping in"])(self.undo_drain)
+        router.post("/v1/nodes/{node_id:path}/protect", tags=["stepping in"])(self.protect)
+        router.delete("/v1/nodes/{node_id:path}/protect", tags=["stepping in"])(self.undo_protect)
 
     def status(self) -> JSONResponse:
         """Nodes, cost, requests and waiting demand, as of the last tick."""
@@ -98,8 +101,6 @@ class OperatingRoutes:
     def drain(self, node_id: str) -> dict[str, Any]:
         """The node takes no new work, and is terminated once it is idle."""
         node = self._node(node_id)
-        if node.state is State.REQUESTED:
-            raise HTTPException(409, f"{node} has no instance yet, and will get another id; try again when it boots")
         self._loop.overrides.change_drains(add=frozenset({node.id}))
         when = "once its work is done" if self._loop.engine else "now, as no engine says what is busy"
         final = "" if self._loop.view.cluster.can_uncordon else "; this engine cannot undo that"
@@ -118,6 +119,22 @@ class OperatingRoutes:
         other = node.leaving if not node.leaves_for(Reason.MANUAL) else None
         return {"id": node.id, "message": f"{node} still goes: {other.text}" if other else f"{node} stays"}
 
+    def protect(self, node_id: str) -> dict[str, Any]:
+        """The loop leaves the node up, whatever it costs. `drain`, `down` and the provider can still end it."""
+        node = self._node(node_id)
+        if node.state not in SERVING or node.leaves_for(Reason.INTERRUPTED, Reason.MANUAL):
+            raise HTTPException(409, f"it is too late: {node} is {'leaving' if node.state in SERVING else node.state}")
+        self._loop.overrides.change_protected(add=frozenset({node.id}))
+        price = format_price(node.offering.price)
+        return {"id": node.id, "message": f"{node} stays up, at {price}, until `autoscaler protect --undo`"}
+
+    def undo_protect(self, node_id: str) -> dict[str, Any]:
+        node = self._node(node_id)
+        if node.id not in self._loop.overrides.protected:
+            raise HTTPException(409, f"{node} is not protected")
+        self._loop.overrides.change_protected(remove=frozenset({node.id}))
+        return {"id": node.id, "message": f"{node} is no longer protected"}
+
     def _set_paused(self, paused: bool) -> dict[str, bool]:
         self._refuse_in_dry_run()
         self._loop.overrides.set_paused(paused)
@@ -127,8 +144,10 @@ class OperatingRoutes:
         self._refuse_in_dry_run()
         view = self._loop.view
         nodes = {node.id: node for node in view.nodes}
-        if node_id in nodes:
-            return nodes[node_id]
+        if (node := nodes.get(node_id)) and node.state is State.REQUESTED:
+            raise HTTPException(409, f"{node} has no instance yet, and will get another id; try again when it boots")
+        if node:
+            return node
         if any(node.id == node_id and not node.owned for node in view.snapshot.nodes):
             raise HTTPException(409, f"{shown(node_id)} was not launched by this loop, which leaves it alone")
         raise HTTPException(404, f"this cluster has no node {shown(node_id)}{did_you_mean(node_id, nodes)}")

@@ -37,6 +37,7 @@ def describe_request(loop: Loop, stored: StoredRequest) -> dict[str, Any]:
         "revision": stored.revision,
         "bundles": plain_bundles(stored.request.bundles),
         "priority": stored.request.priority,
+        "movable": stored.request.movable,
         "ttl": stored.ttl,
         "expires_in_s": None if expires_at is None else round(max(0.0, expires_at - loop.clock.now()), 3),
         "state": progress.state,

@@ -13,7 +13,7 @@ from autoscaler.control.loop import Loop
 from autoscaler.control.ports.provider import Head
 from autoscaler.control.records import Event, StoredRequest, plain_bundles
 from autoscaler.control.view import View
-from autoscaler.model.amounts import CPU, GPU, MEMORY
+from autoscaler.model.amounts import CPU, GPU, MEMORY, Resources
 from autoscaler.model.demand import Request, describe_bundles
 from autoscaler.model.lifecycle import State
 
@@ -35,10 +35,12 @@ def describe_status(loop: Loop) -> dict[str, Any]:
         "use": _use(nodes),
         "other_nodes": sum(not node.owned for node in view.snapshot.nodes),
         "hourly_cost": view.hourly_cost,
+        "prepaid_hourly_cost": round(sum(map(report.prepaid_price, report.nodes)), 6),
         "head": _head(view.head) if view.head else None,
         "failures": [_failure(name, cause) for name, cause in view.failures.items()],
         "max_workers": config.settings.max_workers,
         "max_hourly_cost": config.settings.max_hourly_cost,
+        "max_resources": Resources(config.settings.max_resources).plain(),
         "requests": [described for _, described in describe_requests(loop, view)],
         "waiting": [entry.plain() for entry in waiting_work(loop, view)],
         "unplaced": [
@@ -113,6 +115,7 @@ def describe_requests(loop: Loop, view: View) -> list[tuple[Request, dict[str, A
             "revision": "",
             "bundles": plain_bundles(request.bundles),
             "priority": request.priority,
+            "movable": False,
             "ttl": None,
             "expires_in_s": None,
             "state": progress[request.name].state,

@@ -38,6 +38,7 @@ for command in (
     steering.pause,
     steering.resume,
     steering.drain,
+    steering.protect,
     lifecycle.down,
     configs.schema,
 ):

@@ -27,6 +27,7 @@ def request(
     name: Annotated[str, typer.Option(metavar="NAME", help="It replaces the request of this name.")] = DEFAULT_REQUEST,
     ttl: Annotated[str | None, typer.Option(metavar="TIME", help="It lapses after this long, such as 10m.")] = None,
     priority: Annotated[int, typer.Option(metavar="N", help="Under a limit, the higher is served first.")] = 0,
+    movable: Annotated[bool, typer.Option("--movable", help="Its nodes may be replaced by spot.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Return once ready nodes cover it.")] = False,
     timeout: Annotated[str | None, typer.Option(metavar="TIME", help="The longest that --wait waits.")] = None,
     clear: Annotated[bool, typer.Option("--clear", help="Clear the request.")] = False,
@@ -44,7 +45,7 @@ def request(
     numbers = map(parse_count, counts * len(shapes) if len(counts) == 1 else counts)
     bundles = counted([*parse_bundles(cpus, None, None), *zip(shapes, numbers, strict=True)])
     limit = None if timeout is None else parse_duration(timeout)
-    handle = ResourceRequest(bundles, name, ttl, priority)
+    handle = ResourceRequest(bundles, name, ttl, priority, movable)
     print(
         f"request {handle.name} " + (f"asks for {describe_bundles(bundles)}" if bundles else "is cleared"), flush=True
     )

@@ -38,24 +38,29 @@ def request_resources(
     name: str = DEFAULT_REQUEST,
     ttl: Seconds | None = None,
     priority: int = 0,
+    movable: bool = False,
 ) -> "ResourceRequest":
     """Asks for a cluster whose total capacity holds `num_cpus` bundles of one CPU and `bundles` besides.
 
     It replaces the request of the same `name`, and with nothing asked for, clears it. It stands until then, or with a
     `ttl`, until it has gone that long without being renewed. As a `with` block it is renewed inside the block,
     released on leaving it, and lapses if the process dies.
+
+    With no engine to say what is busy, only a `movable` request's nodes are replaced by spot while it stands.
     """
     wanted = parse_bundles(num_cpus, bundles, bundle_label_selectors)
-    return ResourceRequest(wanted, name, ttl, priority)
+    return ResourceRequest(wanted, name, ttl, priority, movable)
 
 
 class ResourceRequest:
     """Made by `request_resources`."""
 
-    def __init__(self, bundles: Bundles, name: str, ttl: Seconds | None, priority: int) -> None:
+    def __init__(self, bundles: Bundles, name: str, ttl: Seconds | None, priority: int, movable: bool = False) -> None:
         self.name = _argument("name", parse_name, name)
         self._ttl = None if ttl is None else _argument("ttl", parse_positive_duration, _seconds(ttl))
         self._priority = _argument("priority", parse_priority, priority)
+        # Sent only if it is set, since an older loop refuses a key that it does not know.
+        self._terms = {"movable": movable} if movable else {}
         # A dry run would accept the request and buy nothing, so it has to be named by its address.
         self._connection = connect(finds_dry_run=False)
         self._path = f"/v1/requests/{quote(self.name, safe='')}"
@@ -158,7 +163,14 @@ class ResourceRequest:
 
     def _put(self, bundles: Bundles, **options: bool) -> None:
         shapes = [{**shape.plain(), "count": count} for shape, count in bundles]
-        body = {"name": self.name, "shapes": shapes, "ttl": self._ttl, "priority": self._priority, **options}
+        body = {
+            "name": self.name,
+            "shapes": shapes,
+            "ttl": self._ttl,
+            "priority": self._priority,
+            **self._terms,
+            **options,
+        }
         with self._changing:
             self._revision: str = self._call("POST", "/v1/requests", body)["revision"]
             self._bundles, self._renewed_at = bundles if self._revision else (), time.monotonic()

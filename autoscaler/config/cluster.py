@@ -59,4 +59,10 @@ def instance_type(name: str, entry: TypeEntry, settings: ConfigFile) -> Instance
         markets=entry.market or (Market.SPOT if asks_for_spot else Market.ON_DEMAND,),
         subnets=entry.subnets,
         match=entry.match,
+        provider=settings.provider.type.lower()
+        if settings.provider and settings.provider.type.lower() != "none"
+        else "",
+        prepaid=entry.prepaid,
+        queue_timeout=entry.queue_timeout,
+        family=None if entry.total_max_workers is None else (name, entry.total_max_workers),
     )

@@ -13,7 +13,7 @@ from autoscaler.config.request_entry import BundleList, RequestEntry
 from autoscaler.config.text import read_text
 from autoscaler.model import limits
 from autoscaler.model.amounts import Resources
-from autoscaler.model.catalogue import InstanceType
+from autoscaler.model.catalogue import InstanceType, Market, Offering
 from autoscaler.model.demand import Bundles, Demand, Gang, Hold, Kind, Request, Shape, Strategy, shapes_in
 from autoscaler.model.errors import BadInput, did_you_mean
 from autoscaler.model.labels import Selector
@@ -26,6 +26,11 @@ class GangEntry(BundleList):
     priority: Priority = 0
     placed_on: Annotated[list[Name], Field(fail_fast=True)] = []
     """The nodes that hold its other bundles already."""
+    same: Name | None = None
+    """A label, such as zone, in which all of its nodes must agree."""
+
+    def gang(self, name: str) -> Gang:
+        return Gang(name, self.strategy, self.listed(), self.priority, frozenset(self.placed_on), self.same or "")
 
 
 def _few_bundles(entries: object) -> object:
@@ -62,7 +67,11 @@ class NodeEntry(Section):
     busy: bool | None = None
     idle_s: Duration = 0.0
     holds: Annotated[list[HoldEntry], Field(fail_fast=True)] = []
+    zone: str | None = None
+    market: Market | None = None
     # A plan's `launch` entry has these too, and is fed back whole.
+    provider: str | None = None
+    prepaid: bool = False
     reason: str = ""
     runner_up: str = ""
 
@@ -83,6 +92,7 @@ class StatedNode:
     busy: bool
     idle_s: float
     holds: tuple[Hold, ...]
+    offering: Offering
 
 
 @dataclass(frozen=True)
@@ -102,10 +112,7 @@ def load_situation(path: Path, types: Mapping[str, InstanceType], headroom: Bund
         file = validated(DemandFile, document.data)
         situation = Situation(
             tuple(Demand(entry.shape, entry.count, entry.priority, str(i)) for i, entry in enumerate(file.demand)),
-            tuple(
-                Gang(name, entry.strategy, entry.listed(), entry.priority, frozenset(entry.placed_on))
-                for name, entry in zip(_names(file.gangs, "gangs"), file.gangs, strict=True)
-            ),
+            tuple(map(GangEntry.gang, file.gangs, _names(file.gangs, "gangs"))),
             tuple(map(RequestEntry.request, file.requests, _names(file.requests, "requests"))),
             headroom,
         )
@@ -142,13 +149,22 @@ def _nodes(entries: list[NodeEntry], types: Mapping[str, InstanceType], situatio
             raise BadInput(f"adds up to {used}, and {kind.name} has {kind.resources}", "nodes", index, "running")
         holds = tuple(_hold(hold, situation, "nodes", index, "holds", place) for place, hold in enumerate(entry.holds))
         busy = bool(running) if entry.busy is None else entry.busy
+        offering = _offering(entry, kind)
         name = entry.id or f"nodes[{index}]"
         for node_id in (name,) if entry.count == 1 else (f"{name}-{number}" for number in range(entry.count)):
             if node_id in taken:
                 raise BadInput(f"{node_id} is given twice", "nodes", index, "id")
             taken.add(node_id)
             if entry.state is not State.GONE:
-                yield StatedNode(node_id, kind, entry.state, running, busy, entry.idle_s, holds)
+                yield StatedNode(node_id, kind, entry.state, running, busy, entry.idle_s, holds, offering)
+
+
+def _offering(entry: NodeEntry, kind: InstanceType) -> Offering:
+    """What the entry leaves out is that of the cheapest offering."""
+    in_market = [each for each in kind.offerings if entry.market in (None, each.market)]
+    cheapest = in_market[0] if in_market else Offering(kind.price, entry.market or Market.ON_DEMAND)
+    there = (each for each in in_market if each.zone == entry.zone)
+    return next(there, replace(cheapest, zone=entry.zone or cheapest.zone))
 
 
 def _hold(entry: HoldEntry, situation: Situation, *at: str | int) -> Hold:

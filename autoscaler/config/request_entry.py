@@ -40,10 +40,12 @@ class RequestEntry(BundleList):
     shapes: BundleEntries = []
     """Bundles with a count each, which is shorter than listing them."""
     priority: Priority = 0
+    movable: bool = False
+    """With no engine, its nodes may be replaced by cheaper ones while they run."""
 
     def request(self, name: str | None = None) -> Request:
         shapes = [(_ONE_CPU, self.num_cpus), *self.listed(), *((entry.shape, entry.count) for entry in self.shapes)]
         bundles = counted((shape, count) for shape, count in shapes if shape.resources or shape.selector)
         if len(bundles) > limits.MAX_SHAPES:
             raise BadInput(f"{len(bundles):,} shapes are over the limit of {limits.MAX_SHAPES:,}", "bundles")
-        return Request(name or self.name, bundles, self.priority)
+        return Request(name or self.name, bundles, self.priority, self.movable)

@@ -22,7 +22,7 @@ from autoscaler.config.fields import (
 )
 from autoscaler.config.software import Destination, Mirrors, Packages, PythonVersion
 from autoscaler.model import limits
-from autoscaler.model.amounts import parse_amounts
+from autoscaler.model.amounts import format_amount, parse_amounts
 from autoscaler.model.catalogue import Market
 from autoscaler.model.errors import BadInput, shown
 from autoscaler.model.values import parse_count, parse_duration, parse_number
@@ -64,6 +64,10 @@ class TypeEntry(Section):
     """Nodes of this type that are always up."""
     max_workers: Count | None = None
     """The most nodes of this type."""
+    total_max_workers: Count | None = None
+    """For an entry that stands for many types, the most nodes of all of them together."""
+    prepaid: Count = 0
+    """On-demand nodes of this type that are paid for whether they run or not. They are filled first."""
     labels: Labels = {}
     """For label selectors."""
     dedicated: bool = False
@@ -74,6 +78,8 @@ class TypeEntry(Section):
     """Overrides the cluster's."""
     join_timeout: PositiveDuration | None = None
     """Overrides the cluster's."""
+    queue_timeout: Duration | None = None
+    """Once a job has waited in a batch queue for this long, the next cheapest type is bought for its work."""
     node_config: dict[str, Any] = {}
     """The provider's own parameters."""
     setup_commands: Texts = ()
@@ -158,6 +164,10 @@ class ConfigFile(Section):
     """The most nodes, all types together."""
     max_hourly_cost: Price | None = None
     """The most dollars an hour, all types together."""
+    max_resources: Annotated[dict[str, int], read_by(parse_amounts, WrittenAmounts)] = {}
+    """The most of each resource, all nodes together."""
+    multi_region: bool = False
+    """Whether nodes may be bought in several regions at once for work that selects none."""
     idle_timeout: IdleTimeout = "auto"
     """How long a node may idle before it is drained. auto adapts it, and turns the other cost-saving policies on."""
     interval: PositiveDuration = 5.0
@@ -174,6 +184,8 @@ class ConfigFile(Section):
     """Once the engine has been silent for this long, every node is terminated, busy or not."""
     spot_wait: Duration = 0.0
     """How long to wait for spot stock before buying the next cheapest."""
+    return_to_spot: bool = True
+    """Whether on-demand nodes are replaced by spot once there is stock again."""
     upscaling_speed: Annotated[float, read_by(_parse_speed, WrittenNumber)] | None = None
     """The most nodes booting at once, as a multiple of those that are ready, and at least 5. Requests bypass it."""
     headroom: BundleEntries = []
@@ -230,8 +242,14 @@ class ConfigFile(Section):
             raise BadInput(
                 f"{self.max_workers} is below the types' min_workers, which add up to {nodes}", "max_workers"
             )
-        cost = sum(entry.min_workers * (entry.spot_price or entry.price or 0) for entry in entries)
+        cost = sum(
+            max(0, entry.min_workers - entry.prepaid) * (entry.spot_price or entry.price or 0) for entry in entries
+        )
         if self.max_hourly_cost is not None and cost > self.max_hourly_cost + 1e-9:
             message = f"{self.max_hourly_cost:g} is below what the types' min_workers cost, {cost:g}"
             raise BadInput(message, "max_hourly_cost")
+        for name, most in self.max_resources.items():
+            if (least := sum(entry.min_workers * entry.resources.get(name, 0) for entry in entries)) > most:
+                message = f"is below what the types' min_workers have, {format_amount(name, least)}"
+                raise BadInput(f"{format_amount(name, most)} {message}", "max_resources", name)
         return self

@@ -1,14 +1,15 @@
 """Makes the calls that the committed state asks for. Decides nothing, and writes no state."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from autoscaler.control.calls import Calls
 from autoscaler.control.decision import Decision, NewOrder
 from autoscaler.control.ports.engine import Engine, Report
-from autoscaler.control.ports.provider import Order, Provider
-from autoscaler.control.records import CORDONING, Node, Reason
+from autoscaler.control.ports.provider import Instance, NoStock, Order, Provider
+from autoscaler.control.records import CORDONING, EVICTING, Node, Reason
 from autoscaler.control.state import ClusterState
 from autoscaler.control.state.lease import check_lease
 from autoscaler.model.lifecycle import State
@@ -21,13 +22,25 @@ class Executor:
         self._provider, self._engine, self._calls = provider, engine, calls
 
     def prepare(self, new: NewOrder) -> Mapping[str, Any]:
-        script = self._engine.join_script(new.node_type) if self._engine else ""
-        return self._provider.prepare(new.node_type, new.offering, script)
+        node_type = replace(new.node_type, bought_as=new.offering)
+        script = self._engine.join_script(node_type) if self._engine else ""
+        return self._provider.prepare(node_type, new.offering, script)
 
     def launch(self, state: ClusterState, orders: Iterable[Order]) -> None:
         for order in orders:
-            call = self._under_lease(state, partial(self._provider.launch, order))
+            call = self._under_lease(state, partial(self._launch, order))
             self._calls.start("launch", call, state.timers.now, order.token)
+
+    def _launch(self, order: Order) -> Sequence[Instance]:
+        """Where stock is short, the loop is woken to buy elsewhere."""
+        try:
+            instances = self._provider.launch(order)
+        except NoStock:
+            self._calls.wake()
+            raise
+        if len(instances) < order.count:
+            self._calls.wake()
+        return instances
 
     def cordon_and_drain(self, state: ClusterState) -> None:
         """Brings each node's cordon in line with its record, on every tick."""
@@ -93,6 +106,4 @@ class Executor:
 
 def _is_evicted(node: Node) -> bool:
     was_busy = node.idle_since is None
-    return node.leaves_for(Reason.CONSOLIDATION) or (
-        was_busy and node.drain is not None and node.drain.reason is Reason.MAKE_ROOM
-    )
+    return node.leaves_for(*EVICTING) or (was_busy and node.drain is not None and node.drain.reason is Reason.MAKE_ROOM)

@@ -41,6 +41,7 @@ class Gate(StrEnum):
     """What holds a launch or a disruption back."""
 
     NO_LEASE = "this loop does not hold the cluster's lease"
+    PROTECTED = "a person has protected it"
     PAUSED = "the loop is paused"
     BLIND = "the engine has been silent for max_blind_time"
     NOT_LISTED = "the provider has not listed the cluster's instances yet"
@@ -113,6 +114,7 @@ class Decision:
     disruptions: tuple[Disruption, ...] = ()  # in the order in which they apply
     deferred: Mapping[str, tuple[Disruption, Gate]] = field(default_factory=dict)  # by node
     held_up: Mapping[str, str] = field(default_factory=dict)  # by type: why its planned launches are not made
+    awaited: frozenset[str] = frozenset()  # jobs that are passed over, and stay as nothing else was had for their work
     holds: Mapping[str, tuple[Hold, ...]] = field(default_factory=dict)  # of the nodes whose holds change
     progress: Mapping[str, Progress] = field(default_factory=dict)  # by request
     outdated: Mapping[str, int] = field(default_factory=dict)  # by type: nodes that drift is yet to replace

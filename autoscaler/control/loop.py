@@ -19,6 +19,7 @@ from autoscaler.control.ports.engine import Engine
 from autoscaler.control.ports.provider import Provider, ShowProgress
 from autoscaler.control.problems import PROBLEM_TOPICS, report
 from autoscaler.control.state import ClusterState
+from autoscaler.control.state.availability import MOST_REFUSALS
 from autoscaler.control.view import View
 from autoscaler.model.errors import BadInput, describe_error
 from autoscaler.planner import planning
@@ -26,6 +27,7 @@ from autoscaler.planner.snapshot import Plan, Snapshot
 
 COST_CHANGES_KEPT = 5_000
 _START_PATIENCE = 30.0
+_LONGEST_REPLANNING = 1.0  # after which the next tick, which polls nothing, goes on
 
 
 class Loop:
@@ -74,12 +76,18 @@ class Loop:
             self._observer.poll(state)
             self._apply(min(2.0, state.settings.interval / 2), *POLLS)
             self.calls.sleep(0)
-        state.reconcile()
-        cluster = build_snapshot(state, self.calls)
-        decision = decide(cluster, self.view.decision.memory, self._planner, self.reports_savings)
-        state.remember(decision)
-        if not self.dry_run:
-            self._act(decision)
+        memory = before = self.view.decision.memory
+        # What finds no stock is planned again at once, so that a shortage costs one tick and not one for each zone.
+        for _ in range(MOST_REFUSALS + 4):
+            state.reconcile()
+            cluster = build_snapshot(state, self.calls)
+            decision = decide(cluster, memory, self._planner, self.reports_savings)
+            state.remember(decision)
+            if not self.dry_run:
+                self._act(decision)
+            if not state.orders.fell_short or self.clock.now() > cluster.now + _LONGEST_REPLANNING:
+                break
+            memory = decision.memory._replace(doubted=before.doubted, doubted_at=before.doubted_at)
         self._executor.forget(state)
         report(state, cluster, decision, self.calls, self.view.messages, self.dry_run)
         state.end()

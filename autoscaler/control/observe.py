@@ -86,6 +86,8 @@ def build_snapshot(state: ClusterState, calls: Calls) -> ClusterSnapshot:
         requests=tuple(state.live_requests.values()),
         paused=state.paused,
         manual_drains=state.overrides.drains,
+        protected=state.overrides.protected,
+        at_risk={key: node.advice for key, node in fleet.nodes.items() if node.advice},
         lacks_lease=state.lease.is_lacking,
         leased_since=state.lease.held_since if state.lease.is_held else -math.inf,
         yields_to_rival=state.ownership.yields,

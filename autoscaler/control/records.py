@@ -25,6 +25,8 @@ class Reason(StrEnum):
     FOUND = "found"  # with this loop's tags and no record
     DRIFT = "drift"  # its type's launch parameters have changed
     CONSOLIDATION = "consolidation"
+    SPOT_IS_BACK = "spot-is-back"
+    AT_RISK = "at-risk"  # the provider has advised that it may end it
     IDLE = "idle"
     OVER_LIMIT = "over-limit"
     MAKE_ROOM = "make-room"  # for work that a limit holds back
@@ -45,8 +47,10 @@ class Reason(StrEnum):
 
 # A node that goes for one of these is of no use to the engine.
 ABSENT = frozenset({Reason.NOT_JOINED, Reason.SILENT, Reason.DEPARTED})
+# A node that is leaving for one of these does not wait for work that is marked movable.
+EVICTING = (Reason.CONSOLIDATION, Reason.SPOT_IS_BACK, Reason.AT_RISK)
 # A node that is leaving for one of these takes no new work.
-CORDONING = frozenset({Reason.MANUAL, Reason.INTERRUPTED, Reason.CONSOLIDATION, Reason.SECOND_LOOP})
+CORDONING = frozenset({Reason.MANUAL, Reason.INTERRUPTED, Reason.SECOND_LOOP, *EVICTING})
 
 
 class Why(NamedTuple):
@@ -72,6 +76,9 @@ class Node(NamedTuple):
     leaving: Why | None = None  # it is drained as soon as nothing is lost by that
     drain: Why | None = None  # of its last drain
     ends_at: float | None = None  # when the provider will take it; only the engine is told
+    reclaimed: bool = False  # its loss has been counted
+    may_return_to_spot: bool = False  # not one that an earlier release bought, since an upgrade replaces no node
+    advice: str = ""  # why the provider has said that it is at risk
     # The rest is not stored. Every deadline runs from these, so a clock that was wrong before a restart fires none.
     since: float = 0.0  # in this state
     idle_since: float | None = None  # for a queued node: since when nothing has needed it
@@ -166,12 +173,13 @@ class StoredRequest:
 
     def stored(self) -> Json:
         terms = {name: getattr(self, name) for name in ("revision", "created_at", "ttl", "keeps")}
+        terms["movable"] = self.request.movable
         return {"bundles": plain_bundles(self.request.bundles), "priority": self.request.priority, **terms}
 
     @classmethod
     def restore(cls, name: str, row: Json) -> Self:
         bundles = tuple((Shape.from_plain(entry), entry["count"]) for entry in row["bundles"])
-        request = Request(name, bundles, row["priority"])
+        request = Request(name, bundles, row["priority"], row.get("movable", False))
         return cls(request, row["revision"], row["created_at"], row["ttl"], tuple(row["keeps"]))
 
 

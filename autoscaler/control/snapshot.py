@@ -7,7 +7,7 @@ from typing import NamedTuple
 from autoscaler.config.schema import ConfigFile
 from autoscaler.control.ports.engine import Member, Observation
 from autoscaler.control.records import Node, OpenOrder, StoredRequest, Why
-from autoscaler.model.catalogue import InstanceType, Offering
+from autoscaler.model.catalogue import InstanceType, Market, Offering
 from autoscaler.model.demand import Shape
 from autoscaler.planner.snapshot import Buyable
 
@@ -34,6 +34,13 @@ class Catalogue:
         """An unresolved entry may stand for many types, whose names are not known meanwhile."""
         return type_name not in self.types and not self.unresolved
 
+    def offering_of(self, type_name: str, market: Market, zone: str) -> Offering:
+        known = self.types.get(type_name)
+        offered = (
+            each for each in (known.offerings if known else ()) if each.market is market and each.zone in ("", zone)
+        )
+        return next(offered, Offering(known.price if known else 0.0, market, zone))
+
     def price_alone(self, shape: Shape) -> float | None:
         """Of the cheapest type that holds one such bundle."""
         if shape not in self._prices:
@@ -47,17 +54,18 @@ class Catalogue:
 class Choice(NamedTuple):
     """How a type is bought now."""
 
-    offering: Offering | None  # the cheapest that is available
-    awaited: bool = False  # it is spot that is worth waiting for: plan with it, but do not launch yet
+    offerings: tuple[Offering, ...] = ()  # those to plan with, the best first
+    awaited: frozenset[Offering] = frozenset()  # spot that is worth waiting for: plan with it, but do not launch yet
     why_not: str = ""  # of the cheapest one that is unavailable
-    order_size: int | None = None  # set while orders are being halved to find what a quota admits
-    is_retry: bool = False  # the offering has refused before, in a wait for spot that still goes on
+    order_sizes: Mapping[Offering, int] = {}  # while orders are being halved to find what a quota admits
+    retried: frozenset[Offering] = frozenset()  # they have refused before, in a wait for spot that still goes on
 
 
 class Offers(NamedTuple):
     types: tuple[Buyable, ...]
     choices: Mapping[str, Choice]
     shared_trial: frozenset[str] = frozenset()  # types of which one node in all may be launched
+    passed_over: frozenset[str] = frozenset()  # nodes that are not waited for, as other types are bought instead
 
 
 class Usage(NamedTuple):
@@ -96,11 +104,13 @@ class ClusterSnapshot:
     requests: tuple[StoredRequest, ...]
     paused: bool
     manual_drains: frozenset[str]
+    protected: frozenset[str]  # nodes that a person has said must stay
+    at_risk: Mapping[str, str]  # by node: the provider's advice
     lacks_lease: bool
     leased_since: float  # an earlier listing may lack what the lease's last holder launched
     yields_to_rival: bool  # another loop's instances have the better claim to the cluster
     must_make_way: bool  # and that is confirmed
 
-    def is_protected(self, node: Node) -> bool:
+    def may_run_unseen(self, node: Node) -> bool:
         """With no engine to say what is busy, a node that covers a request may be running its work."""
         return not self.has_engine and node.joined_at is not None and bool(node.requested)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
@@ -46,6 +46,14 @@ class Offering:
         market = "prepaid" if self.prepaid else str(self.market)
         return f"{market} in {where}" if where else market
 
+    @property
+    def aside(self) -> str:
+        """To follow a type's name, unless it is plain on-demand."""
+        return f" ({self})" if self.zone or self.prepaid or self.market is Market.SPOT else ""
+
+    def as_prepaid(self) -> "Offering":
+        return replace(self, price=0.0, prepaid=True)
+
 
 @dataclass(frozen=True)
 class InstanceType:
@@ -86,10 +94,16 @@ class InstanceType:
 
     def labels_in(self, offering: Offering | None) -> Mapping[str, str]:
         """Those that are known. A label that the config declares wins."""
-        built_in = {TYPE_LABEL: self.name, PROVIDER_LABEL: self.provider, REGION_LABEL: self.region}
-        if offering:
-            built_in |= {ZONE_LABEL: offering.zone, MARKET_LABEL: str(offering.market)}
-        return {**{key: value for key, value in built_in.items() if value}, **self.labels}
+        where = (offering.zone, offering.market) if offering else ("", "")
+        if where not in self._labels:
+            keys = TYPE_LABEL, PROVIDER_LABEL, REGION_LABEL, ZONE_LABEL, MARKET_LABEL
+            built_in = zip(keys, (self.name, self.provider, self.region, *where), strict=True)
+            self._labels[where] = {**{key: str(value) for key, value in built_in if value}, **self.labels}
+        return self._labels[where]
+
+    @cached_property
+    def _labels(self) -> dict[tuple[str, str], Mapping[str, str]]:
+        return {}
 
     @cached_property
     def offered_labels(self) -> tuple[Mapping[str, str], ...]:

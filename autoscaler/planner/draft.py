@@ -33,20 +33,22 @@ class Draft(Budget):
         if index.minimums:
             alive = Counter(node.type_name for node in snapshot.nodes if node.owned and node.serving)
             for offer in index.minimums:
-                if (number := int(min(offer.type.min_workers - alive[offer.type.name], self.allowed(offer)))) > 0:
+                short = offer.type.min_workers - alive[offer.type.name] - self.bought[offer.type.name]
+                if (number := int(min(short, self.allowed(offer)))) > 0:
                     self.groups.append(self.buy(offer, number, Tier.NEW_MINIMUM))
         self.bound = self.price  # proven for what is bought so far
 
     def copy(self) -> Self:
         twin = copy.copy(self)
         twin.groups, twin.left, twin.bought = list(self.groups), dict(self.left), self.bought.copy()
+        twin._used = self._used.copy()
         return twin
 
     def wanting(self, claims: Iterable[Claim]) -> list[Claim]:
         return [claim for claim in claims if self.left[claim]]
 
     def buy(self, offer: Buyable, number: int, tier: Tier = Tier.NEW) -> NodeGroup:
-        self.add(offer.type.name, offer.price, number)
+        self.take(offer, number)
         return NodeGroup.new(offer, number, tier)
 
     def give(self, group: NodeGroup, wishes: Sequence[Wish]) -> list[NodeGroup]:

@@ -140,5 +140,5 @@ class _MostRoom:
             self._draft.effort.spend(20 + eligible.bit_count() * 3)
             budget = self._used_up[eligible] = Budget.of(self._draft)
             for offer in self._draft.index.members(eligible):
-                budget.add(offer.type.name, offer.price, int(budget.allowed(offer)))
+                budget.take(offer, int(budget.allowed(offer)))
         return self._used_up[eligible]

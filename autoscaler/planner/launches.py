@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from autoscaler.model.amounts import Resources
+from autoscaler.model.catalogue import Offering
 from autoscaler.model.demand import Hold, Kind, Shape, counted, describe_bundles
 from autoscaler.model.values import format_price
 from autoscaler.planner.claims import Need
 from autoscaler.planner.draft import Draft
 from autoscaler.planner.node_groups import NodeGroup, Space, Tier
 from autoscaler.planner.snapshot import Buyable, Launch
+from autoscaler.planner.spreading import Spreader
 
 _MOST_OWNERS_NAMED = 3
 _MOST_RIVALS = 60
@@ -18,12 +21,18 @@ _ORDER = {kind: place for place, kind in enumerate(Kind)}
 
 
 def launches_of(groups: Iterable[NodeGroup], draft: Draft) -> tuple[Launch, ...]:
-    alike: dict[tuple[Tier, str, frozenset[Hold]], NodeGroup] = {}
+    alike: dict[tuple[Tier, int, frozenset[Hold]], NodeGroup] = {}
     for group in groups:
         if group.is_new:
-            key = group.tier, group.example.type_name, frozenset(group.holds())
+            key = group.tier, id(group.offer), frozenset(group.holds())
             alike[key] = group._replace(number=group.number + alike[key].number) if key in alike else group
-    return tuple(_launch(group, draft, at < _MOST_COMPARED) for at, group in enumerate(alike.values()))
+    launches, spreader = list[Launch](), Spreader(draft.snapshot.nodes, draft.price_left)
+    for at, group in enumerate(alike.values()):
+        assert group.offer
+        is_for_gang = any(claim.gang for claim, _ in group.given)
+        for offering, number in spreader.spread(group.offer, group.number, together=is_for_gang):
+            launches.append(_launch(group._replace(number=number), offering, draft, at < _MOST_COMPARED))
+    return tuple(launches)
 
 
 def purpose(holds: Sequence[Hold], nodes: int = 1) -> str:
@@ -42,28 +51,30 @@ def purpose(holds: Sequence[Hold], nodes: int = 1) -> str:
     return " and ".join(parts)
 
 
-def _launch(group: NodeGroup, draft: Draft, is_compared: bool) -> Launch:
+def _launch(group: NodeGroup, offering: Offering, draft: Draft, is_compared: bool) -> Launch:
     index, holds = draft.index, group.holds()
-    place = index.position[group.example.type_name]
-    node_type, what = index.offers[place].type, purpose(holds, group.number)
+    node_type, what = index.by_name[group.example.type_name], purpose(holds, group.number)
+    launch = partial(Launch, node_type.name, group.number, holds, offering=offering)
     if group.tier is Tier.NEW_MINIMUM:
         reason = f"min_workers of {node_type.min_workers}" + (f", with room for {what}" if what else "")
-        return Launch(node_type.name, group.number, holds, reason)
+        return launch(reason)
     if not is_compared:
-        return Launch(node_type.name, group.number, holds, what)
-    rivals = index.everything & ~(1 << place)
+        return launch(what)
+    rivals = index.everything & ~index.places[node_type.name] & ~index.prepaid
     for claim, _ in group.given:
         rivals &= index.eligible(claim.need)
     second = _second_best(group, rivals, draft)
     if second is None:
-        return Launch(node_type.name, group.number, holds, f"{what}, which no other type holds")
+        return launch(f"{what}, which no other type holds")
     price, number, offer = second
     runner_up = f"{number} x {offer.type.name} at {format_price(price)}" + (" in all" if number > 1 else "")
     why = "the cheapest fit"
-    if price < group.example.price * group.number - 1e-9:
+    if price < group.example.price * group.number - 1e-9 and offer.cost > offer.price and draft.allowed(offer) >= 1:
+        runner_up += ", before the work that its losses waste"
+    elif price < group.example.price * group.number - 1e-9:
         why = "the best fit within the limits"
         runner_up += f", but {draft.obstacle(offer)[1]}" if draft.allowed(offer) < 1 else ", beyond the limits"
-    return Launch(node_type.name, group.number, holds, f"{what}, as {why}", runner_up)
+    return launch(f"{what}, as {why}", runner_up)
 
 
 def _second_best(group: NodeGroup, rivals: int, draft: Draft) -> tuple[float, int, Buyable] | None:

@@ -58,12 +58,13 @@ class NodeGroup(NamedTuple):
     unrequested: Space  # for requests
     hints: tuple[Hold, ...] = ()  # the nodes' holds that have not been followed yet
     given: tuple[tuple[Claim, int], ...] = ()  # to each node
+    offer: Buyable | None = None  # of new nodes
 
     @classmethod
     def new(cls, offer: Buyable, number: int, tier: Tier = Tier.NEW) -> "NodeGroup":
         size, space = offer.type.resources, Space.of(offer.type.resources)
-        node = NodeView("", offer.type.name, State.REQUESTED, size, size, offer.type.node_labels, offer.price)
-        return cls(tier, (node,), 0, number, space, space)
+        node = NodeView("", offer.type.name, State.REQUESTED, size, size, offer.labels, offer.price)
+        return cls(tier, (node,), 0, number, space, space, offer=offer)
 
     @property
     def example(self) -> NodeView:
@@ -88,7 +89,9 @@ class NodeGroup(NamedTuple):
         else:
             free = free.without(claim.need, count)
         given = (*self.given, (claim, count))
-        return NodeGroup(self.tier, self.nodes, self.start, self.number, free, unrequested, self.hints, given)
+        return NodeGroup(
+            self.tier, self.nodes, self.start, self.number, free, unrequested, self.hints, given, self.offer
+        )
 
     def free_of(self, claims: Iterable[Claim]) -> list[int]:
         """For each claim of a STRICT_SPREAD gang: 1 if none of that gang's bundles is here, and else 0."""
@@ -101,7 +104,7 @@ class NodeGroup(NamedTuple):
         need, node = claim.need, self.example
         if need.apart >= 0:
             wanted = min(wanted, *self.free_of([claim]))
-        if node.owned and node.type_name in index.position and index.closed(need) >> index.position[node.type_name] & 1:
+        if node.owned and index.closed(need) & index.places[node.type_name]:
             return 0
         return self.space(claim.kind).most(need, wanted) if need.selector.matches(node.labels) else 0
 
@@ -114,7 +117,8 @@ class NodeGroup(NamedTuple):
 
 def groups_of(snapshot: Snapshot, index: TypeIndex, claims: Sequence[Claim]) -> list[NodeGroup]:
     """In the order in which they are filled: of idle nodes the cheap, and then those that were in use last."""
-    serving = sorted((node for node in snapshot.nodes if node.serving), key=lambda node: (node.price, node.idle_s))
+    serving = [node for node in snapshot.nodes if node.serving and not node.passed_over]
+    serving.sort(key=lambda node: (node.price, node.idle_s))
     short = Counter({offer.type.name: offer.type.min_workers for offer in index.minimums})
     if short:
         short -= Counter(node.type_name for node in serving if node.busy and node.state is State.READY)

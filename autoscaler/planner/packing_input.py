@@ -9,6 +9,7 @@ from autoscaler.model.labels import Selector
 from autoscaler.planner.claims import Claim, Need, hardest_first
 from autoscaler.planner.draft import Draft
 from autoscaler.planner.fit_table import FitTable
+from autoscaler.planner.limits import Cap
 from autoscaler.planner.node_groups import NodeGroup, Tier
 from autoscaler.planner.packing.bits import as_integer
 from autoscaler.planner.packing.problem import Bin, Item, Load, Problem
@@ -54,7 +55,7 @@ class PackingInput:
         bins = [
             bin._replace(limit=sum(draft.groups[at].number for at in places)) for (bin, *_), places in self._classes
         ]
-        masks = self._group_masks()
+        masks, caps = self._group_masks(), dict[Cap, int]()
         if may_buy:
             masks = [
                 mask | index.eligible(need) << len(bins) for mask, (_, need) in zip(masks, self._keys, strict=True)
@@ -62,12 +63,15 @@ class PackingInput:
             apart = (1,) * len(self._spread)
             for offer, cost, devices in zip(index.offers, index.costs[in_few], index.devices, strict=True):
                 capacity = (*[offer.type.resources.get(name, 0) for name in self._names], *apart) or (0,)
-                bins.append(Bin(capacity, cost, draft.type_left(offer), offer.price, devices))
+                uses = tuple((caps.setdefault(cap, len(caps)), n) for cap, n in draft.shared_uses(offer, index))
+                bins.append(Bin(capacity, cost, draft.own_left(offer), offer.price, devices, (), uses))
         items = tuple(
             Item(size, number, mask, rank, need.shares)
             for size, number, mask, (rank, need) in zip(self._sizes, self._numbers, masks, self._keys, strict=True)
         )
-        return Problem(items, tuple(bins), *((draft.nodes_left, draft.price_left) if may_buy else (None, None)))
+        if not may_buy:
+            return Problem(items, tuple(bins))
+        return Problem(items, tuple(bins), draft.nodes_left, draft.price_left, tuple(map(draft.left_of, caps)))
 
     def _pay_for_packing(self, bins: int) -> None:
         """For first fit, which looks at every bin for each item, and at the bins that the items before it filled."""
@@ -130,7 +134,7 @@ class PackingInput:
             if self._spread:
                 capacity += group.free_of(self._spread.values())
             gpus = space[1:] if self._has_shares else ()
-            dedicated = index.dedicated & 1 << index.position[node.type_name] if node.type_name in index.position else 0
+            dedicated = index.dedicated & index.places[node.type_name]
             bin = Bin(tuple(capacity) or (0,), cost, None, None, *gpus)
             classes.setdefault((bin, dedicated if node.owned else 0, matched.tobytes()), []).append(at)
         return list(classes.items())

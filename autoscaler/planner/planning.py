@@ -10,8 +10,10 @@ from autoscaler.model.amounts import Resources
 from autoscaler.model.demand import Hold, Kind, Request
 from autoscaler.planner.claims import Claim, claims_of
 from autoscaler.planner.draft import Draft
+from autoscaler.planner.keeping_together import in_one_region, with_gangs_pinned
 from autoscaler.planner.launches import launches_of, purpose
 from autoscaler.planner.node_groups import NodeGroup, Tier
+from autoscaler.planner.offerings import rules_on_offerings
 from autoscaler.planner.pacing import pace
 from autoscaler.planner.placement import Placer
 from autoscaler.planner.scale_down import scale_down
@@ -37,13 +39,13 @@ def plan(snapshot: Snapshot) -> Plan:
 def _plan(snapshot: Snapshot) -> Plan:
     index = index_of(snapshot.types)
     has_claims = snapshot.demand or snapshot.gangs or snapshot.requests or snapshot.headroom
-    served = _serve(snapshot) if has_claims or index.minimums else Plan()
+    served = in_one_region(snapshot, _serve_together) if has_claims or index.minimums else Plan()
     endings, for_minimum = scale_down(snapshot, index, {*served.placed, *served.kept})
     if any(ending.node_id in served.placed for ending in endings):
         # A lowered limit takes nodes that were counted on.
         going = {ending.node_id for ending in endings}
         nodes = tuple(node._replace(leaving=True) if node.id in going else node for node in snapshot.nodes)
-        served = _serve(replace(snapshot, nodes=nodes))
+        served = in_one_region(replace(snapshot, nodes=nodes), _serve_together)
     if not endings and not for_minimum:
         return served
     return replace(served, terminate=tuple(endings), kept={**for_minimum, **served.kept})
@@ -54,6 +56,7 @@ def why_never(snapshot: Snapshot, request: Request) -> str | None:
     types = tuple(Buyable(offer.type, offer.type.offerings[0].price) for offer in snapshot.types)
     others = tuple(node for node in snapshot.nodes if not node.owned)
     alone = Snapshot(types, others, (), (), (request,), (), snapshot.max_workers, snapshot.max_hourly_cost)
+    alone = replace(alone, max_resources=snapshot.max_resources, multi_region=snapshot.multi_region)
     unplaced = sorted(plan(alone).unplaced, key=lambda entry: entry.cause is not Cause.IMPOSSIBLE)
     if unplaced and unplaced[0].cause is not Cause.IMPOSSIBLE:
         # The nodes that are up may be larger than their type says, or have been bought at a lower price.
@@ -62,9 +65,14 @@ def why_never(snapshot: Snapshot, request: Request) -> str | None:
     return next((entry.reason for entry in unplaced if entry.cause is not Cause.DEFERRED), None)
 
 
+def _serve_together(snapshot: Snapshot) -> Plan:
+    return _serve(with_gangs_pinned(snapshot, _serve))
+
+
 def _serve(snapshot: Snapshot) -> Plan:
     claims = claims_of(snapshot)
-    start = Draft(snapshot, index_of(snapshot.types), claims)
+    rules = rules_on_offerings(claim.need.selector for claim in claims)
+    start = Draft(snapshot, index_of(snapshot.types, rules, snapshot.region), claims)
     obstacles = Obstacles(start)
     impossible = {claim: reason for claim in claims if (reason := obstacles.impossible(claim))}
     ruled_out = _with_their_gangs(impossible)
@@ -91,9 +99,9 @@ def _serve(snapshot: Snapshot) -> Plan:
     bound = start.bound if paced else draft.bound
     if bound < price * (1 - 1e-9):
         bound = max(bound, _bound_by_resource(start, groups))
-    return Plan(
-        launches_of(groups, draft), (), tuple(unplaced), placed, kept, price, min(bound, price), draft.resume_at
-    )
+    launches = launches_of(groups, draft)
+    paid = math.fsum(each.offering.price * each.count for each in launches if each.offering)
+    return Plan(launches, (), tuple(unplaced), placed, kept, paid, min(bound, price), draft.resume_at)
 
 
 def _with_their_gangs(claims: Iterable[Claim]) -> set[Claim]:

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from autoscaler.model.amounts import Resources
-from autoscaler.model.catalogue import InstanceType
+from autoscaler.model.catalogue import InstanceType, Offering
 from autoscaler.model.demand import Bundles, Demand, Gang, Hold, Kind, Request, Shape
 from autoscaler.model.lifecycle import SERVING, State
 
@@ -16,9 +16,32 @@ class Buyable:
     """A type as it can be bought right now."""
 
     type: InstanceType
-    price: float  # of its cheapest offering that is available
+    price: float  # of its best offering that is available, prepaid ones aside
     available: int | None = None  # the most that can be launched now, the config's limits aside
     why_not: str = ""  # why no more than `available`
+    offerings: tuple[Offering, ...] = ()  # those that are available, the best first; empty: all of the type's
+    surcharges: Mapping[Offering, float] = field(
+        default_factory=dict
+    )  # factors on prices, for the work that losses waste
+    # The planner sets these where it splits a type.
+    example: Offering | None = None  # its labels stand for those of all the offerings
+    prepaid_pool: str | None = None
+
+    @property
+    def choices(self) -> tuple[Offering, ...]:
+        return self.offerings or self.type.offerings
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return self.type.labels_in(self.example) if self.example else self.type.node_labels
+
+    @property
+    def cost(self) -> float:
+        """What is minimised. The limits go by the price."""
+        return self.price * self.surcharges.get(self.choices[0], 1.0) if self.surcharges else self.price
+
+    def cost_of(self, offering: Offering) -> float:
+        return offering.price * self.surcharges.get(offering, 1.0)
 
 
 class NodeView(NamedTuple):
@@ -38,6 +61,8 @@ class NodeView(NamedTuple):
     free_gpus: tuple[int, ...] | None = None  # by device, where known; else `free` is taken to be unfragmented
     price_rise: float = 0.0  # how far `price` is above the lowest that the node has had
     queued: bool = False  # it waits in a batch queue, and goes as an idle node does
+    offering: Offering = Offering(0.0)  # for its market and zone
+    passed_over: bool = False  # it is still on its way, and no work waits for it
 
     @property
     def serving(self) -> bool:
@@ -56,6 +81,9 @@ class Snapshot:
     max_hourly_cost: float | None = None
     upscaling_speed: float | None = None
     resume_at: int = 0  # the last plan's
+    max_resources: Mapping[str, int] = field(default_factory=dict)
+    multi_region: bool = False
+    region: str = ""  # set by the planner: types in other regions are only for work that selects them
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +93,7 @@ class Launch:
     holds: tuple[Hold, ...]  # on each one of the nodes
     reason: str  # what they are for, such as "pending 4 x {CPU 1}"
     runner_up: str = ""  # what came second, and at what price
+    offering: Offering | None = None  # None: the type's best
 
 
 @dataclass(frozen=True, slots=True)

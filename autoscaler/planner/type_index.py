@@ -1,17 +1,22 @@
-"""The catalogue, indexed. A set of types is an integer with a bit for each, cheapest first."""
+"""The catalogue, indexed. A set of types is an integer with a bit for each, cheapest first.
+
+A type whose offerings differ to the demand stands here once for each group of them.
+"""
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 
 import numpy as np
 
 from autoscaler.model.amounts import ACCELERATORS, GPU
 from autoscaler.model.catalogue import estimate_price
-from autoscaler.model.labels import Selector
+from autoscaler.model.labels import PROVIDER_LABEL, REGION_LABEL, TYPE_LABEL, ZONE_LABEL, Selector
 from autoscaler.planner.claims import Need
 from autoscaler.planner.fit_table import FitTable
+from autoscaler.planner.offerings import Rules, split
 from autoscaler.planner.packing import bits, devices
 from autoscaler.planner.snapshot import Buyable
 
@@ -19,28 +24,38 @@ from autoscaler.planner.snapshot import Buyable
 _FOR_EACH_DOUBLING = 1e-6
 _FOR_AN_ACCELERATOR = 1e-5
 _MOST_REMEMBERED = 50_000
+_MOST_KEPT = 12
+_NAMING_A_PLACE = (PROVIDER_LABEL, REGION_LABEL, ZONE_LABEL, TYPE_LABEL)
 
 
 class TypeIndex:
-    def __init__(self, types: tuple[Buyable, ...]) -> None:
-        self.types = types
-        self.offers = sorted(types, key=_preference)
-        self.position = {offer.type.name: place for place, offer in enumerate(self.offers)}
+    def __init__(self, types: tuple[Buyable, ...], rules: Rules, region: str) -> None:
+        self.types, self.rules, self.region = types, rules, region
+        self.offers = sorted(split(types, rules), key=_preference)
+        self.places: Counter[str] = Counter()  # by type
+        for place, offer in enumerate(self.offers):
+            self.places[offer.type.name] += 1 << place
+        self._whole = {offer.type.name: offer for offer in types}
         self.by_name = {offer.type.name: offer.type for offer in types}
+        self.regions = sorted({offer.type.region for offer in types if offer.type.max_workers != 0} - {""})
+        self.with_prepaid = [each for each in self.by_name.values() if each.prepaid or each.reserved]
+        self.has_families = any(offer.type.family for offer in types)
         self.minimums = [offer for offer in self.offers if offer.type.min_workers]
         self.devices = [devices.pieces_of(offer.type.resources.get(GPU, 0)) for offer in self.offers]
-        self.everything = (1 << len(types)) - 1
-        self.dedicated = sum(1 << place for place, offer in enumerate(self.offers) if offer.type.dedicated)
-        self._enabled = sum(1 << place for place, offer in enumerate(self.offers) if offer.type.max_workers != 0)
-        self.least_price = min((offer.price for offer in types if offer.price), default=1.0)
+        self.everything = (1 << len(self.offers)) - 1
+        self.dedicated = self._where(lambda offer: offer.type.dedicated)
+        self.prepaid = self._where(lambda offer: offer.prepaid_pool is not None)
+        self._enabled = self._where(lambda offer: offer.type.max_workers != 0)
+        self._elsewhere = self._where(lambda offer: offer.type.region not in ("", region)) if region else 0
+        self.least_price = min((offer.price for offer in self.offers if offer.price), default=1.0)
         self.costs = {in_few: [self._cost(offer, in_few) for offer in self.offers] for in_few in (False, True)}
-        self.table = FitTable([o.type.resources for o in self.offers], [o.type.node_labels for o in self.offers])
+        self.table = FitTable([o.type.resources for o in self.offers], [o.labels for o in self.offers])
         self.prices = np.array([offer.price for offer in self.offers])
         self._ladders: dict[str, tuple[list[int], list[int]]] = {}
-        self._verdicts: dict[Need, tuple[int, int]] = {}
+        self._verdicts: dict[Need, tuple[int, int, int]] = {}
 
     def offer(self, type_name: str) -> Buyable:
-        return self.offers[self.position[type_name]]
+        return self._whole[type_name]
 
     def members(self, types: int) -> Iterator[Buyable]:
         while types:
@@ -56,6 +71,10 @@ class TypeIndex:
         """The dedicated types that are not for it."""
         return self._verdict(need)[1] if self.dedicated else 0
 
+    def elsewhere(self, need: Need) -> int:
+        """The types that would hold it, and are in another region."""
+        return self._verdict(need)[2]
+
     def with_at_least(self, name: str, amount: int) -> int:
         amounts, masks = self._ladder(name)
         return masks[bisect_left(amounts, amount)]
@@ -68,6 +87,9 @@ class TypeIndex:
     def matching(self, selector: Selector) -> int:
         return bits.as_integer(self.table.matching(selector)) if selector else self.everything
 
+    def _where(self, test: Callable[[Buyable], bool]) -> int:
+        return sum(1 << place for place, offer in enumerate(self.offers) if test(offer))
+
     def _ladder(self, name: str) -> tuple[list[int], list[int]]:
         """The types' amounts in rising order, and for each place in it the types from there on."""
         if name not in self.table.amounts:
@@ -79,7 +101,7 @@ class TypeIndex:
             self._ladders[name] = amounts[order].tolist(), list(masks)[::-1]
         return self._ladders[name]
 
-    def _verdict(self, need: Need) -> tuple[int, int]:
+    def _verdict(self, need: Need) -> tuple[int, int, int]:
         if (verdict := self._verdicts.get(need)) is None:
             if len(self._verdicts) > _MOST_REMEMBERED:
                 self._verdicts.clear()
@@ -91,9 +113,11 @@ class TypeIndex:
                 amounts = self._ladder(GPU)[0]
                 enough = bisect_left(amounts, True, key=lambda gpus: devices.fit(need.shares, devices.pieces_of(gpus)))
                 fitting &= self._ladder(GPU)[1][enough]
-            is_named = any(not rule.negated for rule in need.selector.rules)
-            closed = self.dedicated if fitting & self._enabled & ~self.dedicated and not is_named else 0
-            verdict = self._verdicts[need] = fitting & ~closed, closed
+            named = {rule.key for rule in need.selector.rules if not rule.negated}
+            elsewhere = fitting & self._elsewhere if named.isdisjoint(_NAMING_A_PLACE) else 0
+            fitting ^= elsewhere
+            closed = self.dedicated if fitting & self._enabled & ~self.dedicated and not named else 0
+            verdict = self._verdicts[need] = fitting & ~closed, closed, elsewhere
         return verdict
 
     def _cost(self, offer: Buyable, in_few: bool) -> float:
@@ -103,21 +127,25 @@ class TypeIndex:
             return self.least_price * 1e-6 * (1 + size / (1 + size))
         doublings = math.log2(offer.price / self.least_price) * (-1 if in_few else 1)
         has_accelerator = not ACCELERATORS.isdisjoint(offer.type.resources)
-        return offer.price * (1 + doublings * _FOR_EACH_DOUBLING + has_accelerator * _FOR_AN_ACCELERATOR)
+        return offer.cost * (1 + doublings * _FOR_EACH_DOUBLING + has_accelerator * _FOR_AN_ACCELERATOR)
 
 
-_latest: dict[int, TypeIndex] = {}
+_latest: deque[TypeIndex] = deque(maxlen=_MOST_KEPT)
 
 
-def index_of(types: tuple[Buyable, ...]) -> TypeIndex:
+def index_of(types: tuple[Buyable, ...], rules: Rules = frozenset(), region: str = "") -> TypeIndex:
     """The loop passes the same tuple until the catalogue or the stock changes."""
-    index = _latest.get(0)
-    if index is None or index.types is not types:
-        index = _latest[0] = TypeIndex(types)
+    kept = [index for index in _latest.copy() if index.types is types]
+    for index in kept:
+        if (index.rules, index.region) == (rules, region):
+            return index
+    if not kept:
+        _latest.clear()
+    _latest.append(index := TypeIndex(types, rules, region))
     return index
 
 
 def _preference(offer: Buyable) -> tuple[float, int, float, str]:
     """At one price the plainer type, and then the roomier, which forgives an engine's careless placement."""
     resources = offer.type.resources
-    return offer.price, len(resources), -estimate_price(resources), offer.type.name
+    return offer.cost, len(resources), -estimate_price(resources), offer.type.name

@@ -41,12 +41,17 @@ class Obstacles:
         need = claim.need
         if self._index.eligible(need) or self._node_for(need):
             return None
+        if other := next(self._index.members(self._index.elsewhere(need)), None):
+            return (
+                f"the cluster is in {self._index.region}, and {other.type.name} in {other.type.region} would hold it: "
+                "select that region, or set multi_region"
+            )
         together = "STRICT_PACK on one node " if claim.gang and claim.gang.strategy is Strategy.STRICT_PACK else ""
         return together + (self._unknown_resource(need) or self._unknown_labels(need.selector) or self._too_large(need))
 
     def limit(self, claim: Claim, draft: Budget) -> tuple[Cause, str]:
         """What stopped the draft from buying more for it."""
-        eligible = self._index.eligible(claim.need)
+        eligible = self._index.eligible(claim.need) & ~self._index.prepaid
         if not eligible:
             return Cause.LIMIT, f"no type can hold it, and {self._node_for(claim.need)}, which can, has no room left"
         if (draft, eligible) not in self._limits:
@@ -77,7 +82,7 @@ class Obstacles:
         unlike = {}
         for node in self._snapshot.nodes:
             known = self._index.by_name.get(node.type_name)
-            if node.serving and (known is None or (node.total, node.labels) != (known.resources, known.node_labels)):
+            if node.serving and not (known and node.total == known.resources and node.labels in known.offered_labels):
                 unlike[node.total, frozenset(node.labels.items())] = node
         return list(unlike.values())
 
@@ -96,7 +101,11 @@ class Obstacles:
     @cached_property
     def _label_values(self) -> dict[str, set[str]]:
         types, nodes = self._index.table.labelled, self._node_table.labelled
-        return {key: {*types.get(key, ()), *nodes.get(key, ())} for key in (*types, *nodes)}
+        values = {key: {*types.get(key, ()), *nodes.get(key, ())} for key in (*types, *nodes)}
+        for offer in self._snapshot.types if self._index.rules else ():
+            for key, value in (pair for labels in offer.type.offered_labels for pair in labels.items()):
+                values.setdefault(key, set()).add(value)
+        return values
 
     def _hint(self, word: str, known: Collection[str]) -> str:
         self._hints_left -= len(known) + 20

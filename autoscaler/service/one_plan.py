@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ from autoscaler.config.cluster import Config
 from autoscaler.config.demand_file import Situation, StatedNode, load_situation
 from autoscaler.control.decide.planner_input import DEFAULT_IDLE_TIMEOUT, within_settings
 from autoscaler.model.amounts import GPU, Resources
-from autoscaler.model.catalogue import InstanceType, PriceSource
+from autoscaler.model.catalogue import InstanceType, Offering, PriceSource
 from autoscaler.model.demand import Kind, Shape, counted
+from autoscaler.model.prepaid import allot
 from autoscaler.model.values import format_price
 from autoscaler.planner import planning
 from autoscaler.planner.packing import devices
@@ -38,6 +39,7 @@ class OfflinePlan:
                 {
                     "type": launch.type_name,
                     "count": launch.count,
+                    **self._where(launch),
                     "holds": [self._entry(hold.kind, hold.name, hold.shape, hold.count) for hold in launch.holds],
                     "reason": launch.reason,
                     "runner_up": launch.runner_up,
@@ -62,17 +64,17 @@ class OfflinePlan:
 
     def text(self) -> str:
         plan = self.plan
-        by_type: dict[str, list[Launch]] = {}
+        alike: dict[tuple[str, Offering], list[Launch]] = {}
         for launch in plan.launch:
-            by_type.setdefault(launch.type_name, []).append(launch)
+            alike.setdefault((launch.type_name, self._offering(launch)), []).append(launch)
         unpriced = {
             name
-            for name in by_type
+            for name, _ in alike
             if name in self.unknown_sizes and self.types[name].price_source is PriceSource.ESTIMATE
         }
         lines = [_unknown_sizes_line(self.unknown_sizes)] if self.unknown_sizes else []
-        for name, launches in by_type.items():
-            lines += _launch_lines(self.types[name], launches, name in unpriced)
+        for (name, offering), launches in alike.items():
+            lines += _launch_lines(self.types[name], offering, launches, name in unpriced)
         lines += _node_lines("terminate", ((ending.node_id, ending.reason) for ending in plan.terminate))
         lines += _node_lines("keep", plan.kept.items())
         lines += [f"cannot place {describe_unplaced(entry)}" for entry in plan.unplaced]
@@ -84,6 +86,18 @@ class OfflinePlan:
         elif not plan.terminate and not plan.unplaced:
             lines.append("nothing to do")
         return "\n".join(lines)
+
+    def _offering(self, launch: Launch) -> Offering:
+        return launch.offering or self.types[launch.type_name].offerings[0]
+
+    def _where(self, launch: Launch) -> dict[str, Any]:
+        offering, provider = self._offering(launch), self.types[launch.type_name].provider
+        return {
+            "provider": provider or None,
+            "zone": offering.zone or None,
+            "market": offering.market,
+            "prepaid": offering.prepaid,
+        }
 
     @cached_property
     def _indexes(self) -> dict[tuple[Kind, object], int]:
@@ -106,11 +120,11 @@ def _unknown_sizes_line(names: Sequence[str]) -> str:
     return f"cannot tell what a loop would do: the {which} not known offline; use --online. By what is known:"
 
 
-def _launch_lines(kind: InstanceType, launches: Sequence[Launch], is_unpriced: bool) -> list[str]:
-    count, price = sum(launch.count for launch in launches), kind.offerings[0].price
+def _launch_lines(kind: InstanceType, offering: Offering, launches: Sequence[Launch], is_unpriced: bool) -> list[str]:
+    count, price = sum(launch.count for launch in launches), offering.price
     is_estimate = kind.price_source is PriceSource.ESTIMATE and price == kind.price
     cost = f"{'an estimated ' * is_estimate}{format_price(price)}{' each' * (count > 1)}"
-    head = f"launch {count:,} x {kind.name} at {'an unknown price' if is_unpriced else cost}"
+    head = f"launch {count:,} x {kind.name}{offering.aside} at {'an unknown price' if is_unpriced else cost}"
     if len(launches) == 1:
         runner_up = launches[0].runner_up
         return [f"{head} for {launches[0].reason}", *([f"  next best: {runner_up}"] if runner_up else [])]
@@ -146,11 +160,24 @@ def decide_once(
     headroom = counted((entry.shape, entry.count) for entry in settings.headroom)
     by_name = {kind.name: kind for kind in types}
     situation = load_situation(demand_file, by_name, headroom)
-    offers, nodes = tuple(Buyable(each, each.offerings[0].price) for each in types), tuple(map(_view, situation.nodes))
+    offers, nodes = (
+        tuple(Buyable(each, each.offerings[0].price) for each in types),
+        tuple(map(_view, _with_prepaid(situation.nodes))),
+    )
     snapshot = within_settings(settings, offers, nodes, situation.demand, situation.gangs, situation.requests)
     started = time.perf_counter()
     plan = planning.plan(snapshot)
     return OfflinePlan(by_name, situation, plan, time.perf_counter() - started, unknown_sizes)
+
+
+def _with_prepaid(nodes: Sequence[StatedNode]) -> Iterator[StatedNode]:
+    types = {node.type.name: node.type for node in nodes if node.type.prepaid or node.type.reserved}
+    prepaid = {
+        node_id
+        for each in types.values()
+        for node_id in allot(each, ((node.id, node.offering) for node in nodes if node.type is each))[0]
+    }
+    return (replace(node, offering=node.offering.as_prepaid()) if node.id in prepaid else node for node in nodes)
 
 
 def _view(node: StatedNode) -> NodeView:
@@ -162,13 +189,14 @@ def _view(node: StatedNode) -> NodeView:
         node.state,
         kind.resources,
         free,
-        kind.node_labels,
-        kind.offerings[0].price,
+        kind.labels_in(node.offering),
+        node.offering.price,
         busy=node.busy,
         idle_s=node.idle_s,
         idle_timeout=DEFAULT_IDLE_TIMEOUT if kind.idle_timeout is None else kind.idle_timeout,
         holds=node.holds,
         free_gpus=free_gpus,
+        offering=node.offering,
     )
 
 

@@ -102,12 +102,12 @@ class TestSpotReturns:
     STREAM = tuple(task(at, 100, True) for at in [0, *range(165, 1800, 100)] for _ in range(3))
 
     def test_new_launches_are_spot_again_and_the_saving_on_the_old_ones_is_reported(self):
-        run = Watched([*self.STREAM, task(1000, 500)], self.BOTH, self.SHORTAGE)
+        run = Watched([*self.STREAM, task(1000, 500)], self.BOTH, self.SHORTAGE, return_to_spot=False)
         assert [each.instance.market for each in run.replay.cloud.rentals] == [Market.ON_DEMAND] * 3 + [Market.SPOT]
         assert {saving.dollars_an_hour for saving in run.savings} == {0.13}
 
     def test_fallback_nodes_are_swapped_one_at_a_time_with_the_new_node_first(self):
-        run = Watched(self.STREAM, self.BOTH, self.SHORTAGE, consolidation=ON)
+        run = Watched(self.STREAM, self.BOTH, self.SHORTAGE, consolidation=ON, return_to_spot=False)
         old = run.replay.cloud.rentals[:3]
         new = [each for each in run.replay.cloud.rentals if each.instance.id in run.successors]
         assert [each.instance.market for each in new] == [Market.SPOT] * 3

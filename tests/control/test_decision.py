@@ -99,7 +99,10 @@ class TestWhatThePlannerIsGiven:
         world.engine_reports(members=(Member("i-1", size, size, False, {"rack": "7"}, free_gpus=(UNIT // 2,)),))
         world.tick()
         (node,) = world.loop.view.snapshot.nodes
-        assert (node.labels, node.free_gpus) == ({"instance-type": "s", "rack": "7"}, (UNIT // 2,))
+        assert (node.labels, node.free_gpus) == (
+            {"instance-type": "s", "market": "on-demand", "rack": "7"},
+            (UNIT // 2,),
+        )
 
     def test_an_outdated_node_is_not_credited_with_what_its_type_has_gained(self):
         world = with_one_node()

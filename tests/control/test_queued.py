@@ -113,3 +113,35 @@ def test_status_says_that_a_job_is_in_the_queue():
     status = describe_status(world.loop)
     assert status["nodes"][0]["why_up"] == "in the queue for 1h; once it starts, it has 10m to join"
     assert status["waiting"][0]["reasons"] == [{"count": 1, "reason": "s nodes are in the queue"}]
+
+
+class TestQueueTimeout:
+    def site(self, **settings):
+        world = site(types("l", s={"queue_timeout": 600}), **settings)
+        create = world.cloud.create
+        world.cloud.create = lambda order: (
+            create(order) if order.type_name == "s" else FakeCloud.create(world.cloud, order)
+        )
+        return world
+
+    def test_the_next_type_is_bought_once_and_the_job_is_cancelled(self):
+        world = self.site()
+        world.submit(CPU=4)
+        world.run_to(540)
+        assert world.cloud.launched == ["s"]
+        world.run_to(3600)
+        assert (world.cloud.launched, world.cloud.terminated, world.engine.pending) == (["s", "l"], ["i-1"], [])
+
+    def test_at_a_limit_the_job_gives_up_its_slot(self):
+        world = self.site(max_workers=1, engine=False)
+        world.request(1, CPU=4)
+        world.run_to(1200)
+        assert (world.cloud.launched, world.alive()) == (["s", "l"], ["l"])
+
+    @pytest.mark.parametrize("obstacle", [{"max_hourly_cost": 0.5}, {"catalogue": types(s={"queue_timeout": 600})}])
+    def test_with_nothing_else_to_buy_the_job_keeps_its_place(self, obstacle):
+        world = self.site()
+        world.edit(**obstacle)
+        world.submit(CPU=4)
+        world.run_to(3600)
+        assert (world.cloud.launched, world.cloud.terminated) == (["s"], [])

@@ -45,7 +45,7 @@ def check(snapshot, plan):
     for launch in plan.launch:
         kind = types[launch.type_name]
         assert launch.count > 0 and launch.reason and (launch.holds or kind.min_workers)
-        _check_room(launch.holds, kind.resources, kind.resources, kind.node_labels, None)
+        _check_room(launch.holds, kind.resources, kind.resources, kind.labels_in(launch.offering), None)
         homes.append((None, launch.count, launch.holds))
     _check_accounts(snapshot, plan, homes)
     _check_gangs(snapshot, homes)

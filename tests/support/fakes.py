@@ -112,9 +112,9 @@ class FakeCloud(Provider):
     def terminate(self, ids):
         self.fault("terminate", "before")
         for machine in filter(None, map(self.machines.get, ids)):
-            if machine.ends_at == float("inf"):
+            if self.is_up(machine):
                 self.on_terminate(machine)
-                machine.ends_at = self.clock.now() + self.shutdown
+                machine.ends_at, machine.reclaimed = min(machine.ends_at, self.clock.now() + self.shutdown), False
                 self.terminated.append(machine.id)
         self.fault("terminate", "after")
 
@@ -122,7 +122,7 @@ class FakeCloud(Provider):
         machine = self.machines[machine_id]
         machine.ends_at, machine.reclaimed = min(machine.ends_at, self.clock.now() + notice), True
         if notice:
-            self.pending_notices.append(Notice(machine_id, "spot interruption notice"))
+            self.pending_notices.append(Notice(machine_id, "spot interruption notice", machine.ends_at))
 
     def notices(self):
         arrived, self.pending_notices = self.pending_notices, []
@@ -137,7 +137,9 @@ class FakeCloud(Provider):
         if not self.is_up(machine):
             phase = Phase.ENDED if now >= machine.ends_at else Phase.ENDING
         tags = order.token, order.owner, order.type_name, order.fingerprint, order.offering.market
-        return Instance(machine.id, phase, *tags, launched_at=machine.launched_at, reclaimed=machine.reclaimed)
+        return Instance(
+            machine.id, phase, *tags, order.offering.zone, launched_at=machine.launched_at, reclaimed=machine.reclaimed
+        )
 
 
 class FakeCloudWithLease(KeepsLease, FakeCloud):
@@ -152,7 +154,12 @@ class FakeCloudWithLease(KeepsLease, FakeCloud):
 
 
 def _stock_keys(order):
-    return order.type_name, (order.type_name, order.offering.market), (order.type_name, order.offering.subnet)
+    return (
+        order.type_name,
+        (order.type_name, order.offering.market),
+        (order.type_name, order.offering.subnet),
+        (order.type_name, order.offering.market, order.offering.zone),
+    )
 
 
 class FakeEngine(Engine):
@@ -197,11 +204,21 @@ class FakeEngine(Engine):
     def observe(self):
         self.fault("observe", "before")
         members = [
-            Member(each.id, each.resources, each.free, bool(each.tasks), running=_bundles(each.tasks))
+            Member(
+                each.id,
+                each.resources,
+                each.free,
+                bool(each.tasks),
+                running=_bundles(each.tasks),
+                oldest_s=self._oldest(each),
+            )
             for each in self.members()
         ]
         demand = [Demand(shape, count) for shape, count in _bundles(self.pending)]
         return Observation((*members, *self.others), (*demand, *self.extra_demand))
+
+    def _oldest(self, machine):
+        return max((self.clock.now() - (task.ends_at - task.duration) for task in machine.tasks), default=None)
 
     def drain(self, node_id):
         self.drain_calls.append(node_id)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from autoscaler.control.decide import gates, idle_timeout, provisioning, replacement
-from autoscaler.control.decide.disruption import consolidation, drift, idle, manual, room, unhealthy
+from autoscaler.control.decide.disruption import consolidation, drift, idle, manual, relocation, room, unhealthy
 from autoscaler.control.decide.double_counting import plan_without_doubtful
 from autoscaler.control.decide.planner_input import changed_holds, input_for_planner
 from autoscaler.control.decide.progress import assess
@@ -23,6 +23,7 @@ _BEFORE_PLANNING = (
     manual.make_way,
     replacement.hand_over,
     consolidation.call_off,
+    relocation.call_off,
 )
 
 
@@ -41,9 +42,10 @@ def decide(
     plan = provisioning.with_unusable_types(cluster, upsized(cluster, snapshot, plan) if may_optimise else plan)
 
     successors, outdated, drift_paused = drift.successors(cluster, snapshot, plan, may_optimise)
+    successors += relocation.successors(cluster, snapshot, plan, successors) if may_optimise else []
     purchases = [*map(Purchase, plan.launch), *successors]
     chosen.consider(idle.idle_nodes(plan))
-    chosen.consider(idle.leaving_nodes(cluster, snapshot), idle.requests_wait(cluster, snapshot, plan))
+    chosen.consider(idle.leaving_nodes(cluster, snapshot, plan, timers), idle.requests_wait(cluster, snapshot, plan))
     memory, unneeded = idle.unneeded_boots(cluster, snapshot, plan, memory, timers)
     chosen.consider(unneeded)
     memory, in_the_way = (
@@ -68,6 +70,7 @@ def decide(
         disruptions=tuple(chosen.taken),
         deferred=chosen.deferred,
         held_up=held_up,
+        awaited=provisioning.awaited_jobs(cluster, plan),
         holds=changed_holds(cluster, plan),
         progress=assess(cluster.requests, snapshot, plan, held_up),
         outdated=outdated,

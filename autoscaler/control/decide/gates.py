@@ -6,6 +6,8 @@ from autoscaler.control.snapshot import ClusterSnapshot
 from autoscaler.control.timers import Timers
 from autoscaler.model.lifecycle import State
 
+_DESPITE_PROTECTION = (Reason.MANUAL, Reason.INTERRUPTED, Reason.BROKEN, Reason.BLIND)
+
 
 def is_blind_too_long(cluster: ClusterSnapshot, timers: Timers) -> bool:
     limit = cluster.settings.max_blind_time
@@ -31,6 +33,8 @@ def on_disruption(
         return Gate.NO_LEASE
     if disruption.action is Action.KEEP and node.state is not State.DRAINING:
         return None if cluster.can_uncordon or node.cordoned is False else Gate.CORDON_IS_FINAL
+    if node.id in cluster.protected and reason not in _DESPITE_PROTECTION:
+        return Gate.PROTECTED
     if disruption.action is not Action.DRAIN:
         return Gate.PAUSED if cluster.paused and reason is Reason.BLIND else None
     gates = {

@@ -8,14 +8,17 @@ from autoscaler.control.ports.engine import Member, Observation
 from autoscaler.control.records import Node, Reason
 from autoscaler.control.snapshot import ClusterSnapshot
 from autoscaler.model.amounts import CPU, MEMORY, Resources
-from autoscaler.model.catalogue import InstanceType
+from autoscaler.model.catalogue import InstanceType, Market
 from autoscaler.model.demand import Bundles, Demand, Gang, Hold, Kind, Request, Shape, counted
+from autoscaler.model.labels import MARKET_LABEL, LabelRule, Selector
 from autoscaler.model.lifecycle import ON_THE_WAY, State
 from autoscaler.planner.snapshot import Buyable, NodeView, Plan, Snapshot
 
 DEFAULT_IDLE_TIMEOUT = 300.0
 REPLACEMENT = "replacement"  # the name of demand that stands for the work of an interrupted node
 _NOTHING = Resources()
+_LONG_WORK = 3600.0
+_NOT_SPOT = LabelRule(MARKET_LABEL, (str(Market.SPOT),), negated=True)
 
 
 def input_for_planner(cluster: ClusterSnapshot) -> Snapshot:
@@ -38,7 +41,7 @@ def input_for_planner(cluster: ClusterSnapshot) -> Snapshot:
     ]
     interrupted = [node for node in nodes.values() if node.leaving and node.leaving.reason is Reason.INTERRUPTED]
     members = (cluster.members.get(node.id) for node in interrupted if node.state is not State.TERMINATING)
-    displaced = [Demand(*work, name=REPLACEMENT) for each in members if each and each.busy for work in work_of(each)]
+    displaced = [entry for each in members if each and each.busy for entry in _displaced(cluster, each)]
     return within_settings(
         cluster.settings,
         cluster.offers.types,
@@ -61,7 +64,27 @@ def within_settings(
 ) -> Snapshot:
     headroom = counted((entry.shape, entry.count) for entry in settings.headroom) if has_headroom else ()
     limits = settings.max_workers, settings.max_hourly_cost, settings.upscaling_speed
-    return Snapshot(types, nodes, demand, gangs, requests, headroom, *limits)
+    return Snapshot(
+        types,
+        nodes,
+        demand,
+        gangs,
+        requests,
+        headroom,
+        *limits,
+        max_resources=settings.max_resources,
+        multi_region=settings.multi_region,
+    )
+
+
+def _displaced(cluster: ClusterSnapshot, member: Member) -> Iterator[Demand]:
+    """Work that has lost much on spot would lose as much again."""
+    node_type = cluster.catalogue.resolved(cluster.nodes[member.id].type_name)
+    is_long = (member.oldest_s or 0.0) >= _LONG_WORK and node_type and len(node_type.markets) > 1
+    for shape, count in work_of(member):
+        if is_long and all(rule.key != MARKET_LABEL for rule in shape.selector.rules):
+            shape = Shape(shape.resources, Selector(tuple(sorted((*shape.selector.rules, _NOT_SPOT)))))
+        yield Demand(shape, count, name=REPLACEMENT)
 
 
 def work_of(member: Member) -> Bundles:
@@ -97,16 +120,17 @@ def _views(cluster: ClusterSnapshot) -> Iterator[NodeView]:
         cluster.observation is not None,
         {each: catalogue.resolved(each) for each in {n.type_name for n in cluster.nodes.values()}},
     )
-    kept = {*_in_use_unseen(cluster), *(node_id for each in cluster.requests for node_id in each.keeps)}
+    kept = {*_in_use_unseen(cluster), *cluster.protected, *(key for each in cluster.requests for key in each.keeps)}
+    passed_over = cluster.offers.passed_over
     for node in cluster.nodes.values():
         node_type, member, price = types[node.type_name], members.get(node.id), node.offering.price
         leaving = node.leaving is not None or (bool(node.replaces) and is_understudy(cluster, node))
         if node_type:
-            total, labels, timeout = node_type.resources, node_type.node_labels, node_type.idle_timeout
+            total, labels, timeout = node_type.resources, node_type.labels_in(node.offering), node_type.idle_timeout
         else:
             # Of such a node's size, only what it was meant to hold is still known.
             total, labels, timeout = _held(node), {}, None
-            leaving = leaving or (catalogue.is_removed(node.type_name) and not cluster.is_protected(node))
+            leaving = leaving or (catalogue.is_removed(node.type_name) and not cluster.may_run_unseen(node))
         free, free_gpus, busy, idle_s = total, None, node.id in kept, 0.0
         if node.state not in ON_THE_WAY:
             if member:
@@ -127,7 +151,7 @@ def _views(cluster: ClusterSnapshot) -> Iterator[NodeView]:
         timeout = DEFAULT_IDLE_TIMEOUT if timeout is None else timeout
         yield NodeView(
             node.id, node.type_name, node.state, total, free, labels, price, True, busy, idle_s, timeout, leaving,
-            node.holds, free_gpus, price - node.lowest_price, node.queued,
+            node.holds, free_gpus, price - node.lowest_price, node.queued, node.offering, node.id in passed_over,
         )  # fmt: skip
 
 

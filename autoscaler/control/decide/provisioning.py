@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from autoscaler.control.decision import Gate, NewOrder, Purchase
-from autoscaler.control.records import Why
+from autoscaler.control.records import Reason, Why
 from autoscaler.control.snapshot import LISTINGS_TO_CONFIRM, ClusterSnapshot
 from autoscaler.control.timers import Timers
 from autoscaler.model import limits
-from autoscaler.model.catalogue import InstanceType, Market, Offering, PriceSource
+from autoscaler.model.catalogue import InstanceType, Offering, PriceSource
 from autoscaler.model.values import format_price
 from autoscaler.planner.launches import purpose
 from autoscaler.planner.limits import Budget
@@ -32,33 +32,53 @@ def with_unusable_types(cluster: ClusterSnapshot, plan: Plan) -> Plan:
     return replace(plan, unplaced=tuple(unplaced))
 
 
+def awaited_jobs(cluster: ClusterSnapshot, plan: Plan) -> frozenset[str]:
+    """Of the jobs that are passed over, those whose work nothing else could be bought for."""
+    waiting = {(entry.kind, entry.name if entry.shape is None else entry.shape) for entry in plan.unplaced}
+    return frozenset(
+        node_id
+        for node_id in cluster.offers.passed_over
+        if any((hold.kind, key) in waiting for hold in cluster.nodes[node_id].holds for key in (hold.name, hold.shape))
+    )
+
+
 def held_up(cluster: ClusterSnapshot, plan: Plan, gate: Gate | None) -> dict[str, str]:
-    choices = {launch.type_name: cluster.offers.choices[launch.type_name] for launch in plan.launch}
-    return {name: gate or f"waiting for spot: {each.why_not}" for name, each in choices.items() if gate or each.awaited}
+    choices = cluster.offers.choices
+    return {
+        launch.type_name: gate or f"waiting for spot: {choices[launch.type_name].why_not}"
+        for launch in plan.launch
+        if gate or launch.offering in choices[launch.type_name].awaited
+    }
 
 
 def orders_for(cluster: ClusterSnapshot, purchases: Sequence[Purchase]) -> tuple[NewOrder, ...]:
     """What is beyond the bounds of one tick is planned again on the next."""
-    by_type: dict[str, list[Purchase]] = {}
+    on_trial = next((p.launch.type_name for p in purchases if p.launch.type_name in cluster.offers.shared_trial), None)
+    alike: dict[tuple[str, Offering, bool], list[Purchase]] = {}
     for purchase in purchases:
-        by_type.setdefault(purchase.launch.type_name, []).append(purchase)
-    for name in [name for name in by_type if name in cluster.offers.shared_trial][1:]:
-        del by_type[name]
+        name, choice = purchase.launch.type_name, cluster.offers.choices[purchase.launch.type_name]
+        offering = purchase.launch.offering or next(iter(choice.offerings), None)
+        if (
+            offering
+            and offering not in choice.awaited
+            and (name == on_trial or name not in cluster.offers.shared_trial)
+        ):
+            alike.setdefault((name, offering, purchase.reason is Reason.SPOT_IS_BACK), []).append(purchase)
     orders: list[NewOrder] = []
     nodes_left = limits.MAX_NODES - len(cluster.nodes)
-    for name, group in by_type.items():
+    for (name, offering, is_a_try), group in alike.items():
         node_type, choice = cluster.catalogue.types[name], cluster.offers.choices[name]
-        if choice.offering is None or choice.awaited:
-            continue
-        size = choice.order_size or LARGEST_ORDER
+        size = min(
+            (n for each, n in choice.order_sizes.items() if each.market is offering.market), default=LARGEST_ORDER
+        )
         most = min(nodes_left, size * min(MOST_OPEN_ORDERS - cluster.open_orders - len(orders), _MOST_ORDERS_OF_A_TYPE))
         wanted: list[Purchase] = []
         for purchase in group:
             wanted += [purchase] * min(purchase.launch.count, most - len(wanted))
         nodes_left -= len(wanted)
         for batch in (tuple(wanted[start : start + size]) for start in range(0, len(wanted), size)):
-            why = Why(batch[0].reason, _describe(node_type, choice.offering, batch, choice.why_not))
-            orders.append(NewOrder(node_type, choice.offering, batch, why, choice.is_retry))
+            why = Why(batch[0].reason, _describe(node_type, offering, batch, "" if is_a_try else choice.why_not))
+            orders.append(NewOrder(node_type, offering, batch, why, is_a_try or offering in choice.retried))
     return tuple(orders)
 
 
@@ -92,6 +112,5 @@ def _describe(node_type: InstanceType, offering: Offering, batch: Sequence[Purch
         why = purpose([hold for purchase in batch for hold in purchase.launch.holds])
     is_estimate = node_type.price_source is PriceSource.ESTIMATE and offering.price == node_type.price
     price = "an estimated " * is_estimate + format_price(offering.price) + " each" * (len(batch) > 1)
-    where = f" ({offering})" if offering.zone or offering.market is Market.SPOT else ""
     fallback = f" ({why_not_cheaper})" if why_not_cheaper else ""
-    return f"{len(batch)} x {node_type.name}{where} at {price} for {why}{fallback}"
+    return f"{len(batch)} x {node_type.name}{offering.aside} at {price} for {why}{fallback}"

@@ -9,7 +9,6 @@ from autoscaler.control.timers import Timers
 from autoscaler.model.lifecycle import ON_THE_WAY, SERVING, State
 from autoscaler.planner.limits import Budget
 from autoscaler.planner.snapshot import Plan, Snapshot
-from autoscaler.planner.type_index import index_of
 
 
 def retire(node_id: str, why: Why) -> Disruption:
@@ -30,15 +29,15 @@ def is_understudy(cluster: ClusterSnapshot, node: Node) -> bool:
 
 
 def budget_after(snapshot: Snapshot, plan: Plan) -> Budget:
-    budget, index = Budget(snapshot), index_of(snapshot.types)
+    budget = Budget(snapshot)
     for launch in plan.launch:
-        budget.add(launch.type_name, index.offer(launch.type_name).price, launch.count)
+        budget.add(launch.type_name, (launch.offering or budget.offer(launch.type_name)).price, launch.count)
     return budget
 
 
 def reserve(budget: Budget, type_name: str) -> str | None:
     """Counts one more node in, or says what forbids it."""
-    offer = index_of(budget.snapshot.types).offer(type_name)
+    offer = budget.offer(type_name)
     if budget.allowed(offer) < 1:
         return budget.obstacle(offer)[1]
     budget.add(type_name, offer.price, 1)

@@ -31,7 +31,7 @@ def upsized(cluster: ClusterSnapshot, snapshot: Snapshot, plan: Plan) -> Plan:
     is_plain = (
         launch.count == 1 and {hold.kind for hold in launch.holds} == {Kind.DEMAND} and not small.type.min_workers
     )
-    if not is_plain or usual_price(cluster, launch.type_name) is None:
+    if not is_plain or (launch.offering and launch.offering.prepaid) or usual_price(cluster, launch.type_name) is None:
         return plan
     held = Resources.total(_in_whole_gpus(hold.shape.resources).times(hold.count) for hold in launch.holds)
     loads = _recent_loads(cluster, snapshot, small)
@@ -53,7 +53,7 @@ def upsized(cluster: ClusterSnapshot, snapshot: Snapshot, plan: Plan) -> Plan:
     runner_up = f"{small.type.name} at {format_price(small.price)}"
     return replace(
         plan,
-        launch=(replace(launch, type_name=large.type.name, reason=reason, runner_up=runner_up),),
+        launch=(replace(launch, type_name=large.type.name, reason=reason, runner_up=runner_up, offering=None),),
         hourly_cost=large.price,
     )
 
@@ -65,7 +65,8 @@ def _could_stand_in(offer: Buyable, small: Buyable, launch: Launch, held: Resour
         and not (offer.why_not or node_type.dedicated)
         and node_type.resources.keys() == small.type.resources.keys()
         and held.fits_in(node_type.resources)
-        and all(hold.shape.selector.matches(node_type.node_labels) for hold in launch.holds)
+        and (node_type.provider, node_type.region) == (small.type.provider, small.type.region)
+        and all(hold.shape.selector.matches(node_type.labels_in(offer.choices[0])) for hold in launch.holds)
     )
 
 

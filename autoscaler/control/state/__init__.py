@@ -26,6 +26,7 @@ from autoscaler.control.state.members import Members
 from autoscaler.control.state.orders import Orders
 from autoscaler.control.state.overrides import Overrides
 from autoscaler.control.state.ownership import Ownership
+from autoscaler.control.state.prices import Prices
 from autoscaler.control.state.removals import Removals
 from autoscaler.control.state.requests import Requests
 from autoscaler.control.state.usage import UsageHistory
@@ -56,8 +57,9 @@ class ClusterState:
         self.lease, self.usage = LeaseState(ledger, journal, timers, is_kept, adopt), UsageHistory()
         self.members = Members(engine, fleet, catalogue, availability, self.usage, journal, timers)
         self.listing = Listing(provider.listing_lag, fleet, catalogue, availability, self.ownership, journal, timers)
-        self._orders = Orders(self.ownership.owner, fleet, availability, journal, timers)
+        self.orders = Orders(self.ownership.owner, fleet, availability, journal, timers)
         self.removals = Removals(fleet, catalogue, availability, self.members, journal, timers)
+        self._prices = Prices(fleet)
         self.live_requests: dict[str, StoredRequest] = {}
         self.paused = False
         self._ledger_error: str | None = None
@@ -67,7 +69,7 @@ class ClusterState:
             "list": self.listing.listed,
             "notices": self.listing.noticed,
             "observe": self.members.observed,
-            "launch": self._orders.answered,
+            "launch": self.orders.answered,
             "cordon": self.removals.cordoned,
             "drain": self.removals.drained,
             "terminate": self.removals.terminated,
@@ -93,9 +95,10 @@ class ClusterState:
 
     def reconcile(self) -> None:
         """Brings the nodes in line with the latest listing and observation, and reads the requests and overrides."""
-        self.listing.reconcile(self.members.by_id if self.members.is_fresh else ())
+        self.listing.reconcile(self.members.by_id if self.members.is_fresh else {})
         self.members.reconcile()
-        self.availability.refresh(self.fleet.nodes)
+        self._prices.update(self.catalogue.current)
+        self.availability.refresh(self.fleet.nodes, self.members.by_id)
         if self.lease.is_revoked:
             with self._writing():
                 for name in self.requests.all():
@@ -114,7 +117,7 @@ class ClusterState:
             idle_since = self.timers.now if node.requested and node.idle_since is not None else node.idle_since
             self.fleet.put(node._replace(holds=holds, idle_since=idle_since))
         for node in [each for each in self.fleet.nodes.values() if each.queued]:
-            is_needed = node.id in decision.plan.placed
+            is_needed = node.id in decision.plan.placed or node.id in decision.awaited
             if is_needed is (node.idle_since is not None):
                 self.fleet.note(node._replace(idle_since=None if is_needed else self.timers.now))
             self.timers.look_again()
@@ -127,13 +130,15 @@ class ClusterState:
                     self.requests.finish_resize(stored)
             if gone := frozenset(each for each in self.overrides.drains if each not in self.fleet.nodes):
                 self.overrides.change_drains(remove=gone)
+            if gone := frozenset(each for each in self.overrides.protected if each not in self.fleet.nodes):
+                self.overrides.change_protected(remove=gone)
 
     def commit(self, decision: Decision, prepare: Callable[[NewOrder], Mapping[str, Any]]) -> list[Order]:
         """Returns the orders to send, each of which is in the ledger by then."""
         self.removals.commit(decision, hands_over=not self.lease.is_lacking)
-        orders = self._orders.settle(decision)
+        orders = self.orders.settle(decision)
         with self._writing():
-            orders += self._orders.open(decision.orders, prepare)
+            orders += self.orders.open(decision.orders, prepare)
         return orders
 
     def save(self) -> None:

@@ -1,10 +1,10 @@
 """Keeps the fleet in step with the provider's listings, and believes no bad news on one of them alone."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 
 from autoscaler.control.calls import Result
 from autoscaler.control.journal import Journal
+from autoscaler.control.ports.engine import Member
 from autoscaler.control.ports.provider import Instance, Notice, Phase
 from autoscaler.control.records import Node, Reason, Why
 from autoscaler.control.snapshot import LISTINGS_TO_CONFIRM
@@ -13,13 +13,14 @@ from autoscaler.control.state.catalogue import CatalogueState
 from autoscaler.control.state.fleet import Fleet
 from autoscaler.control.state.ownership import Ownership
 from autoscaler.control.timers import Timers
-from autoscaler.model.catalogue import Market, Offering
+from autoscaler.model.catalogue import Market
 from autoscaler.model.lifecycle import NodeEvent, State
 
 STALE_AFTER = 120.0
 MISSING_FOR = 60.0
 ALL_MISSING_FOR = 300.0  # several nodes that vanish at once are more likely a fault of the listing
 _REMEMBER_ENDED = 900.0
+_AFTER_ADVICE = 900.0
 
 
 class Listing:
@@ -44,7 +45,7 @@ class Listing:
         self._missing: dict[str, tuple[float, int]] = {}  # since when, and from how many listings
         self._ended_at: dict[str, float] = {}  # a lagging listing may show these once more
         self._notices: dict[str, tuple[Notice, float]] = {}
-        self._priced_with: object = None
+        self._members: Mapping[str, Member] = {}
 
     @property
     def is_fresh(self) -> bool:
@@ -62,22 +63,24 @@ class Listing:
         self._journal.trouble("notices", trouble, resolved="interruption notices are read again")
         self._notices.update({notice.instance_id: (notice, self._timers.now) for notice in result.value or ()})
 
-    def reconcile(self, members: Collection[str]) -> None:
+    def reconcile(self, members: Mapping[str, Member]) -> None:
         """`members` are the nodes that the engine still lists."""
+        self._members = members
         while self._arrived:
-            self._take(*self._arrived.pop(0), members)
+            self._take(*self._arrived.pop(0))
         # A notice is delivered once, and may come before its instance is known here.
         for node_id, (notice, arrived_at) in list(self._notices.items()):
             node = self._fleet.nodes.get(node_id)
-            if node and self._interrupt(node, notice.reason, notice.deadline):
-                self._availability.reclaimed(node)
+            if node and notice.is_advice:
+                self._advised(node, notice.reason)
+            elif node and self._interrupt(node, notice.reason, notice.deadline):
+                self._reclaimed(self._fleet.nodes[node_id])
             if node or self._timers.now > arrived_at + _REMEMBER_ENDED:
                 del self._notices[node_id]
         if self._is_failing or self._suspects or self._missing:
             self._timers.look_again()
-        self._reprice()
 
-    def _take(self, instances: Sequence[Instance], asked_at: float, members: Collection[str]) -> None:
+    def _take(self, instances: Sequence[Instance], asked_at: float) -> None:
         nodes, running = self._fleet.nodes, Phase.RUNNING
         self.listed_at = (*self.listed_at, asked_at)[-LISTINGS_TO_CONFIRM:]
         ours = self._ownership.ours_among(instances, nodes)
@@ -107,7 +110,7 @@ class Listing:
                 self._over(node, first, first)
             elif count + 1 < LISTINGS_TO_CONFIRM or (asked_at < since + wait and not (node.terminated and node.listed)):
                 self._missing[node.id] = since, count + 1
-            elif node.id in members and not node.terminated:
+            elif node.id in self._members and not node.terminated:
                 self._missing[node.id] = since, count + 1
                 self.disputed.append(str(node))
             else:
@@ -122,7 +125,8 @@ class Listing:
         node = self._fleet.bind(instance.token, instance)
         if node or instance.phase is Phase.ENDED:
             return node
-        now, offering = self._timers.now, self._offering_of(instance.type_name, instance.market, instance.zone)
+        now = self._timers.now
+        offering = self._catalogue.current.offering_of(instance.type_name, instance.market, instance.zone)
         reason = Reason.FOUND if instance.owner == self._ownership.owner else Reason.ADOPTED
         node = Node(
             *(instance.id, instance.type_name, State.BOOTING, instance.token, instance.fingerprint),
@@ -147,13 +151,13 @@ class Listing:
                 node, f"{what}; {failure}".rstrip() if failure and not instance.reclaimed else what, instance.reclaimed
             )
         if instance.phase is Phase.ENDED:
-            self._gone(node)
+            self._gone(self._fleet.nodes[node.id])
             return
         self._suspects[node.id] = instance
         if instance.phase is Phase.BROKEN:
             self._fleet.findings[node.id] = Why(Reason.BROKEN, f"it {what}")
         elif node.state is not State.TERMINATING:
-            self._fleet.move(node, NodeEvent.ENDING)
+            self._fleet.move(self._fleet.nodes[node.id], NodeEvent.ENDING)
 
     def _is_broken(self, node: Node) -> bool:
         return node.id in self._fleet.findings and self._fleet.findings[node.id].reason is Reason.BROKEN
@@ -165,11 +169,24 @@ class Listing:
         was_expected = node.state is State.DRAINING or node.leaving is not None
         self._journal.record("lost", node.id, f"{node} {what}", warning=not was_expected)
         if reclaimed and node.offering.market is Market.SPOT:
-            self._availability.reclaimed(node)
+            self._reclaimed(node)
         if not (reclaimed or was_expected or node.settled):
             self._availability.failed(node, what)
 
+    def _reclaimed(self, node: Node) -> None:
+        if not node.reclaimed:
+            self._availability.reclaimed(node, self._members.get(node.id))
+            self._fleet.put(node._replace(reclaimed=True))
+
+    def _advised(self, node: Node, advice: str) -> None:
+        if not node.advice:
+            self._journal.record("advice", node.id, f"{node} is at risk: {advice}", Reason.AT_RISK, warning=True)
+            self._fleet.put(node._replace(advice=advice))
+            if node.offering.market is Market.SPOT:
+                self._availability.avoid(node, _AFTER_ADVICE, "one is at risk there")
+
     def _gone(self, node: Node) -> None:
+        self._availability.losses.ended(node)
         self._ended_at[node.id] = self._timers.now
         self._journal.record("gone", node.id, node.describe_end(self._timers.now), logged=False)
         self._fleet.move(node, NodeEvent.ENDED)
@@ -187,22 +204,3 @@ class Listing:
         # An engine that has cordoned it already has to hear of the deadline too.
         self._fleet.put(node._replace(ends_at=ends_at, cordoned=node.cordoned and None))
         return True
-
-    def _offering_of(self, type_name: str, market: Market, zone: str) -> Offering:
-        known = self._catalogue.current.types.get(type_name)
-        offered = (
-            each for each in (known.offerings if known else ()) if each.market is market and each.zone in ("", zone)
-        )
-        return next(offered, Offering(known.price if known else 0.0, market, zone))
-
-    def _reprice(self) -> None:
-        """The hourly cost follows edits and the spot market."""
-        catalogue = self._catalogue.current
-        for node in () if catalogue is self._priced_with else list(self._fleet.nodes.values()):
-            node_type, offering = catalogue.type_of(node), node.offering
-            if node_type and any(each.market is offering.market for each in node_type.offerings):
-                price = self._offering_of(node.type_name, offering.market, offering.zone).price
-                if price != offering.price:
-                    lowest = min(price, node.lowest_price)
-                    self._fleet.put(node._replace(offering=replace(offering, price=price), lowest_price=lowest))
-        self._priced_with = catalogue

@@ -22,6 +22,7 @@ class Orders:
     def __init__(self, owner: str, fleet: Fleet, availability: Availability, journal: Journal, timers: Timers) -> None:
         self._owner, self._fleet, self._availability = owner, fleet, availability
         self._journal, self._timers = journal, timers
+        self.fell_short = False  # for lack of stock, since the last decision
 
     def open(self, orders: Sequence[NewOrder], prepare: Callable[[NewOrder], Mapping[str, Any]]) -> list[Order]:
         """Raises LedgerError, and then has opened none."""
@@ -49,7 +50,7 @@ class Orders:
 
     def settle(self, decision: Decision) -> list[Order]:
         """Returns those to send again."""
-        orders = self._fleet.orders
+        orders, self.fell_short = self._fleet.orders, False
         for token in decision.abandon:
             if missing := len(orders[token].waiting):
                 self._warn(
@@ -75,7 +76,7 @@ class Orders:
         elif isinstance(error, Rejected) and is_final:
             fleet.close_order(token)
             if not isinstance(error, TokenSpent):
-                self._refused(order, error, logged=not (opened.unlogged and isinstance(error, NoStock)))
+                self._refused(order, error, is_routine=bool(opened.unlogged) and isinstance(error, NoStock))
         else:
             fleet.orders[token] = opened._replace(unknown_since=self._timers.now, unlogged=None)
             if is_first:
@@ -93,11 +94,14 @@ class Orders:
             return
         self._availability.delivered(order)
         if len(instances) < order.count:
+            self.fell_short = True
             self._warn("launch-partial", order, f"got {len(instances)} of {{}}; the rest is planned again")
 
-    def _refused(self, order: Order, error: Rejected, logged: bool = True) -> None:
-        remedy = str(error) if isinstance(error, LeaseLost) else self._availability.refused(order, error)
-        if logged:
+    def _refused(self, order: Order, error: Rejected, is_routine: bool = False) -> None:
+        is_ours = isinstance(error, LeaseLost)
+        remedy = str(error) if is_ours else self._availability.refused(order, error, is_urgent=not is_routine)
+        self.fell_short |= isinstance(error, NoStock)
+        if not is_routine:
             self._warn("launch-failed", order, f"could not launch {{}}: {remedy}")
 
     def _log_launch(self, order: Order, why: Why) -> None:
@@ -115,6 +119,7 @@ def _requested_nodes(order: Order, new: NewOrder, now: float) -> list[Node]:
         Node(
             *(f"{order.token[:12]}-{number}", *same, Why(reason, launch.reason), launch.runner_up, launch.holds),
             replaces=replaces,
+            may_return_to_spot=True,
             since=now,
             cordoned=False,
         )

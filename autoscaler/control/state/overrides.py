@@ -11,6 +11,7 @@ class Overrides:
         self._writing = threading.Lock()
         self.paused = bool(ledger.fact("paused"))
         self.drains: frozenset[str] = frozenset(ledger.fact("drains") or ())
+        self.protected: frozenset[str] = frozenset(ledger.fact("protected") or ())
 
     def set_paused(self, paused: bool) -> None:
         with self._writing:
@@ -22,3 +23,9 @@ class Overrides:
             drains = (self.drains | add) - remove
             self._ledger.write([("facts", "drains", sorted(drains))])
             self.drains = drains
+
+    def change_protected(self, add: frozenset[str] = frozenset(), remove: frozenset[str] = frozenset()) -> None:
+        with self._writing:
+            protected = (self.protected | add) - remove
+            self._ledger.write([("facts", "protected", sorted(protected))])
+            self.protected = protected

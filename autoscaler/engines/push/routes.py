@@ -7,11 +7,20 @@ from fastapi import APIRouter, HTTPException
 from pydantic import model_validator
 
 from autoscaler.config.demand_file import GangEntries
-from autoscaler.config.fields import Amounts, BundleEntries, DemandEntries, Labels, Name, PositiveDuration, Section
+from autoscaler.config.fields import (
+    Amounts,
+    BundleEntries,
+    DemandEntries,
+    Duration,
+    Labels,
+    Name,
+    PositiveDuration,
+    Section,
+)
 from autoscaler.control.ports.engine import Member
 from autoscaler.engines.push.board import Board, Orders
 from autoscaler.model.amounts import Resources
-from autoscaler.model.demand import Demand, Gang, counted
+from autoscaler.model.demand import Demand, counted
 from autoscaler.model.errors import BadInput
 from autoscaler.model.values import parse_name
 
@@ -38,6 +47,8 @@ class WorkerReport(Section):
     movable: bool = False
     """All that runs here may be restarted elsewhere."""
     labels: Labels = {}
+    oldest_s: Duration | None = None
+    """For how long its oldest task has run."""
 
     @model_validator(mode="after")
     def _free_within_total(self) -> Self:
@@ -50,7 +61,16 @@ class WorkerReport(Section):
         used = Resources.total(shape.resources.times(count) for shape, count in running)
         free = self.resources.minus(used) if self.free is None else self.free
         busy = (bool(running) or free != self.resources) if self.busy is None else self.busy
-        return Member(worker_id, self.resources, free, busy, self.labels, running=running, movable=self.movable)
+        return Member(
+            worker_id,
+            self.resources,
+            free,
+            busy,
+            self.labels,
+            running=running,
+            movable=self.movable,
+            oldest_s=self.oldest_s,
+        )
 
 
 class DrainAnswer(Section):
@@ -65,16 +85,7 @@ def push_router(board: Board, token_of: Callable[[str], str]) -> APIRouter:
     def push_demand(report: DemandReport) -> dict[str, Any]:
         """All that is pending. Send it, even if empty, more often than the ttl."""
         demand = tuple(Demand(entry.shape, entry.count, entry.priority) for entry in report.demand if entry.count)
-        gangs = tuple(
-            Gang(
-                gang.name or f"{report.source}-{index}",
-                gang.strategy,
-                gang.listed(),
-                gang.priority,
-                frozenset(gang.placed_on),
-            )
-            for index, gang in enumerate(report.gangs)
-        )
+        gangs = tuple(each.gang(each.name or f"{report.source}-{index}") for index, each in enumerate(report.gangs))
         board.push(report.source, demand, gangs, report.ttl)
         return {"ttl": report.ttl or board.ttl}
 

@@ -7,13 +7,14 @@ import numpy as np
 
 from autoscaler.planner.packing import bound, greedy, rounding, tiny
 from autoscaler.planner.packing.highs import SolverError
-from autoscaler.planner.packing.problem import Load, Packing, Problem, score
+from autoscaler.planner.packing.problem import Load, Packing, Problem, exceeded_caps, score, with_only
 from autoscaler.planner.packing.table import Table, best_of
 
 _MOST_KINDS = 400  # of item, for linear programming
 _MOST_CELLS = 6_000  # kinds times dimensions
 _LEAST_BULK = 0.5
 _MOST_RANKS_TRIED = 2
+_MOST_TRIES = 2  # with only some of the caps
 
 
 def fill_existing(problem: Problem) -> list[Load]:
@@ -40,6 +41,17 @@ def work_of_thoroughness(problem: Problem) -> float:
 @lru_cache(maxsize=16)
 def pack(problem: Problem, thorough: bool = True) -> Packing:
     """Serves as much as the limits allow, rank by rank, at the least cost found."""
+    # Most caps are far away, and each one that is heeded slows the search.
+    heeded: set[int] = set()
+    for _ in range(_MOST_TRIES if problem.caps else 0):
+        packing = _pack(with_only(problem, sorted(heeded)), thorough)
+        if not (exceeded := exceeded_caps(problem, packing.loads)):
+            return packing
+        heeded |= exceeded
+    return _pack(problem, thorough)
+
+
+def _pack(problem: Problem, thorough: bool) -> Packing:
     start = Table(problem)
     if tiny.solve(start):
         return Packing(tuple(start.loads), bound.least_price(problem, score(problem, start.loads)[1]))

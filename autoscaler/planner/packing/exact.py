@@ -138,6 +138,7 @@ def _is_needed(table: Table, bins: Array, counts: Array, room: Array) -> Array:
             (room >= table.size[item]).all(axis=1) & (counts[:, item] < table.left[item]) & table.accepts[bins, item]
         )
     plenty = table.useful[(table.limit[table.useful] >= table.left.sum()) & table.is_new[table.useful]]
+    plenty = plenty[~table.uses[plenty].any(axis=1)]
     rows = np.flatnonzero(needed & table.is_new[bins])
     is_cheaper = (table.cost[plenty] < table.cost[bins[rows], None]) & (
         table.price[plenty] <= table.price[bins[rows], None]

@@ -107,10 +107,11 @@ def downsize(table: Table) -> None:
             cheaper = np.flatnonzero(holds)
             for bin in cheaper[np.argsort(table.cost[cheaper], kind="stable")].tolist():
                 if number and table.fits_devices(bin, load.filling):
-                    moved = int(min(number, table.limit[bin]))
+                    more = table.uses[bin] - table.uses[load.bin]
+                    moved = int(min(number, table.limit[bin], *(table.caps_left[more > 0] // more[more > 0])))
                     table.spend(load.bin, -moved)
                     table.spend(bin, moved)
-                    table.loads.append(Load(bin, moved, load.filling))
+                    table.loads += [Load(bin, moved, load.filling)] if moved else []
                     number -= moved
         if number:
             table.loads.append(Load(load.bin, number, load.filling))

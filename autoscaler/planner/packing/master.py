@@ -70,7 +70,9 @@ class Master:
         self._scarce = table.useful[table.limit[table.useful] < table.left.sum()]
         self._shared = np.isfinite([table.new_left, table.price_left])
         shared_uses = np.column_stack([table.is_new, table.price])[:, self._shared]
-        self._uses = np.hstack([np.arange(len(table.cost))[:, None] == self._scarce, shared_uses])  # by bin and limit
+        self._cap_sizes = np.maximum(table.uses.max(axis=0), 1)  # memory's amounts would drown the others
+        own_uses = np.arange(len(table.cost))[:, None] == self._scarce
+        self._uses = np.hstack([own_uses, shared_uses, table.uses / self._cap_sizes])  # by bin and limit
         wanted = self.first_column = len(self._items)  # before it, one for what is left over of each item
         lower, upper = self._row_bounds()
         self.program = Program(lower, upper)
@@ -123,6 +125,7 @@ class Master:
     def _row_bounds(self) -> tuple[Array, Array]:
         table = self.table
         limits = np.append(table.limit[self._scarce], np.array([table.new_left, table.price_left])[self._shared])
+        limits = np.append(limits, table.caps_left / self._cap_sizes)
         return (
             np.append(table.left[self._items], np.full(len(limits), -math.inf)),
             np.append(np.full(len(self._items), math.inf), np.maximum(limits, 0)),

@@ -1,6 +1,6 @@
 """Bin packing with priced bins, in several dimensions, with no word of nodes or demand."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from autoscaler.planner.packing.devices import Pieces
@@ -25,6 +25,7 @@ class Bin(NamedTuple):
     price: float | None = None  # None for a bin that is there already, and counts toward no shared limit
     devices: Pieces = ()
     shares: Pieces = ()  # that are on the devices already
+    uses: tuple[tuple[int, int], ...] = ()  # (one of the problem's caps, how much of it each such bin takes)
 
 
 class Problem(NamedTuple):
@@ -32,6 +33,7 @@ class Problem(NamedTuple):
     bins: tuple[Bin, ...]  # of equals, the earlier is taken
     max_new: int | None = None
     max_price: float | None = None
+    caps: tuple[int, ...] = ()
 
 
 class Load(NamedTuple):
@@ -55,6 +57,20 @@ def unserved(problem: Problem, loads: Iterable[Load]) -> list[int]:
 
 def price_of(problem: Problem, loads: Iterable[Load]) -> float:
     return sum((problem.bins[load.bin].price or 0.0) * load.number for load in loads)
+
+
+def exceeded_caps(problem: Problem, loads: Iterable[Load]) -> set[int]:
+    left = list(problem.caps)
+    for load in loads:
+        for cap, amount in problem.bins[load.bin].uses:
+            left[cap] -= amount * load.number
+    return {cap for cap, rest in enumerate(left) if rest < 0}
+
+
+def with_only(problem: Problem, caps: Sequence[int]) -> Problem:
+    place = {cap: at for at, cap in enumerate(caps)}
+    bins = (bin._replace(uses=tuple((place[cap], n) for cap, n in bin.uses if cap in place)) for bin in problem.bins)
+    return problem._replace(bins=tuple(bins), caps=tuple(problem.caps[cap] for cap in caps))
 
 
 def score(problem: Problem, loads: list[Load]) -> tuple[list[int], float]:

@@ -45,12 +45,19 @@ class Table:
         self.limit: Array = np.array([math.inf if bin.limit is None else bin.limit for bin in bins], float)
         self.new_left = math.inf if problem.max_new is None else float(problem.max_new)
         self.price_left = math.inf if problem.max_price is None else problem.max_price
+        self.caps_left: Array = np.array(problem.caps, np.int64)
+        self.uses: Array = np.zeros((len(bins), len(problem.caps)), np.int64)  # by bin and cap
+        for row, bin in enumerate(bins if problem.caps else ()):
+            for cap, amount in bin.uses:
+                self.uses[row, cap] = amount
+        self._users, self._used = np.nonzero(self.uses)
         self.loads: list[Load] = []
         self.contested_rank = 1
 
     def copy(self) -> Self:
         twin = copy.copy(self)
         twin.left, twin.limit, twin.loads = self.left.copy(), self.limit.copy(), list(self.loads)
+        twin.caps_left = self.caps_left.copy()
         return twin
 
     @cached_property
@@ -70,6 +77,7 @@ class Table:
                     kept & self.is_new & (self.cost >= self.cost[bin]) & (self.price >= self.price[bin])
                 )
                 rivals = rivals[(capacity[rivals] <= capacity[bin]).all(axis=1) & (rivals != bin)]
+                rivals = rivals[(self.uses[rivals] >= self.uses[bin]).all(axis=1)]
                 kept[rivals[(takes[rivals] <= takes[bin]).all(axis=1)]] = False
         return np.flatnonzero(kept)
 
@@ -79,7 +87,10 @@ class Table:
         if self.price_left < math.inf:
             affordable = np.floor(max(0.0, self.price_left + PRICE_SLACK) / np.maximum(self.price, 1e-30))
             shared = np.minimum(shared, np.where(self.price > 0, affordable, math.inf))
-        return np.where(self.is_new, np.minimum(self.limit, shared), self.limit)
+        allowed = np.where(self.is_new, np.minimum(self.limit, shared), self.limit)
+        if len(self._users):
+            np.minimum.at(allowed, self._users, self.caps_left[self._used] // self.uses[self._users, self._used])
+        return allowed
 
     def bulk(self) -> Array:
         """Of each item, as parts of the largest bin."""
@@ -94,6 +105,8 @@ class Table:
         if self.is_new[bin]:
             self.new_left -= number
             self.price_left -= float(self.price[bin]) * number
+            if len(self._users):
+                self.caps_left -= self.uses[bin] * number
 
     def take(self, bin: int, counts: Array, number: int) -> None:
         """Fills up to `number` bins with up to `counts` each, as far as the items and the limits go."""

@@ -1,6 +1,7 @@
 """The best packing of a handful of items, by dynamic programming over what is left. This is the usual tick."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from itertools import product
 
@@ -47,6 +48,7 @@ def solve(table: Table) -> bool:
 class _Search:
     def __init__(self, table: Table, items: list[int], left: _Counts) -> None:
         self._bins, self._limit, self._total = table.problem.bins, table.limit.tolist(), sum(left)
+        self._caps = table.caps_left.tolist()
         ranks = [table.problem.items[item].rank for item in items]
         self._weights = [(self._total + 1) ** sum(other > rank for other in set(ranks)) for rank in ranks]
         self._known: dict[object, _Best] = {}
@@ -62,7 +64,7 @@ class _Search:
             for bin in bins[holders].tolist():
                 if table.fits_devices(bin, filling):
                     self._choices[parts[row]].append(bin)
-                    if self._limit[bin] >= self._total:
+                    if self._limit[bin] >= self._total and not self._bins[bin].uses:
                         break
 
     def best(self, left: _Counts, used: _Counts, new_left: float, price_left: float) -> _Best:
@@ -79,7 +81,8 @@ class _Search:
             if self._steps > _MOST_STEPS:
                 raise _TooHardError
             for index in self._choices[part]:
-                bin, is_scarce = self._bins[index], self._limit[index] < self._total
+                bin = self._bins[index]
+                is_scarce = self._limit[index] < self._total or bool(bin.uses)
                 is_new, price = bin.price is not None, bin.price or 0.0
                 if (is_new and new_left < 1) or (price and price > price_left + PRICE_SLACK):
                     continue
@@ -87,6 +90,8 @@ class _Search:
                     continue
                 rest = tuple(map(int.__sub__, left, part))
                 taken = tuple(sorted((*used, index))) if is_scarce else used
+                if bin.uses and not self._is_within_caps(taken):
+                    continue
                 short, cost, chosen = self.best(rest, taken, new_left - is_new, price_left - price)
                 if best is None or (short, (cost + bin.cost) * (1 + 1e-12)) < best[:2]:
                     best = short, cost + bin.cost, ((index, part), *chosen)
@@ -96,3 +101,9 @@ class _Search:
             best = without if best is None or without[:2] < best[:2] else best
         self._known[key] = best
         return best
+
+    def _is_within_caps(self, taken: _Counts) -> bool:
+        used: Counter[int] = Counter()
+        for index in taken:
+            used.update(dict(self._bins[index].uses))
+        return all(amount <= self._caps[cap] for cap, amount in used.items())

@@ -75,7 +75,8 @@ def _move(cluster: ClusterSnapshot, snapshot: Snapshot, busy: Mapping[str, Membe
         or any(each.fits_in(_used(member).minus(memory.used_before.get(node_id, {}))) for each in memory.moved)
     )
     savings = find_savings(
-        snapshot, {key: member for key, member in busy.items() if member.movable and key not in took}
+        snapshot,
+        {key: member for key, member in busy.items() if member.movable and key not in took | cluster.protected},
     )
     # A saving that is gone by the next search would not have paid for the restart.
     lasting = [saving for saving in savings if saving.node_ids in memory.seen_before]

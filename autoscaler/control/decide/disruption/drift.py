@@ -22,11 +22,11 @@ def successors(
         return [], counts, {}
     spoken_for = {old for node in nodes if node.state in ON_THE_WAY for old in node.replaces}
     under_way = Counter(node.type_name for node in outdated if node.id in spoken_for or _is_going(node))
-    spoken_for.update(ending.node_id for ending in plan.terminate)
+    spoken_for.update(cluster.protected, (ending.node_id for ending in plan.terminate))
     proven = {node.type_name for node in nodes if node.state is State.READY and catalogue.type_of(node)}
     budget, purchases, paused = budget_after(snapshot, plan), [], {}
     for node in outdated:
-        is_idle = node.idle_since is not None and node.silent_since is None and not cluster.is_protected(node)
+        is_idle = node.idle_since is not None and node.silent_since is None and not cluster.may_run_unseen(node)
         if node.state is not State.READY or node.leaving or not is_idle or node.id in spoken_for:
             continue
         if under_way.total() >= cluster.settings.max_replacing:

@@ -1,10 +1,12 @@
 """Nodes that hold nothing: past their idle timeout, over a limit, retired, or booting for work that has found room."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache
 
 from autoscaler.control.decide.idle_timeout import usual_price
 from autoscaler.control.decision import Action, Disruption, Memory
-from autoscaler.control.records import Reason, Why
+from autoscaler.control.records import EVICTING, Node, Reason, Why
 from autoscaler.control.snapshot import ClusterSnapshot
 from autoscaler.control.timers import Timers
 from autoscaler.model.demand import Kind
@@ -13,6 +15,7 @@ from autoscaler.model.values import format_duration
 from autoscaler.planner.snapshot import Cause, Plan, Snapshot
 
 UNNEEDED_FOR = 120.0  # so a node that boots quickly is never called off: its first minute is billed anyway
+_WARNING_TIME = 150.0
 TYPE_REMOVED = Why(Reason.TYPE_REMOVED, "its type is no longer in the config")
 
 
@@ -23,13 +26,30 @@ def idle_nodes(plan: Plan) -> Iterator[Disruption]:
         )
 
 
-def leaving_nodes(cluster: ClusterSnapshot, snapshot: Snapshot) -> Iterator[Disruption]:
+def leaving_nodes(cluster: ClusterSnapshot, snapshot: Snapshot, plan: Plan, timers: Timers) -> Iterator[Disruption]:
     """Whatever their idle timeout, as soon as nothing is lost by it."""
+
+    @cache
+    def is_at_a_limit() -> bool:
+        serving = Counter(view.type_name for view in snapshot.nodes if view.serving)
+        for launch in plan.launch:
+            serving[launch.type_name] += launch.count
+        is_short = any(serving[offer.type.name] < offer.type.min_workers for offer in snapshot.types)
+        return is_short or any(entry.cause is Cause.LIMIT for entry in plan.unplaced)
+
     for view in [each for each in snapshot.nodes if each.leaving and each.state in (State.BOOTING, State.READY)]:
         node, member = cluster.nodes[view.id], cluster.members.get(view.id)
         why = node.leaving or (TYPE_REMOVED if cluster.catalogue.is_removed(node.type_name) else None)
-        if why and (not view.busy or (why.reason is Reason.CONSOLIDATION and member and member.movable)):
+        is_free = not view.busy or (node.leaves_for(*EVICTING) and member and member.movable)
+        if why and is_free and not _is_left_to_the_provider(node, is_at_a_limit, timers):
             yield Disruption(node.id, Action.DRAIN, why)
+
+
+def _is_left_to_the_provider(node: Node, is_at_a_limit: Callable[[], bool], timers: Timers) -> bool:
+    """A spot node that EC2 takes back within its first hour is not billed, unless we end it first."""
+    if not (node.reclaimed and node.ends_at and node.ends_at <= timers.now + _WARNING_TIME):
+        return False
+    return not timers.passed(node.ends_at + _WARNING_TIME) and not is_at_a_limit()
 
 
 def requests_wait(cluster: ClusterSnapshot, snapshot: Snapshot, plan: Plan) -> bool:

@@ -27,6 +27,6 @@ def make_way(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
         if (
             node.state in (State.BOOTING, State.READY)
             and not node.leaving
-            and not (node.settled and cluster.is_protected(node))
+            and not (node.settled and cluster.may_run_unseen(node))
         ):
             yield retire(node.id, Why(Reason.SECOND_LOOP, "another loop was first to launch for this cluster"))

@@ -18,17 +18,24 @@ from autoscaler.planner.type_index import index_of
 def make_room(
     cluster: ClusterSnapshot, snapshot: Snapshot, plan: Plan, memory: Memory, planner: Callable[[Snapshot], Plan]
 ) -> tuple[Memory, list[Disruption]]:
-    """Only with an engine: without one, a node may still run work for as long as its idle timeout."""
     held_back = {
         (e.kind, e.name, e.shape) for e in plan.unplaced if e.cause is Cause.LIMIT and e.kind is not Kind.HEADROOM
     }
-    if not held_back or not cluster.has_engine or plan.resume_at:
+    if not held_back or plan.resume_at:
         return memory, []
     staying = tuple(view for view in snapshot.nodes if not view.owned or cluster.nodes[view.id].state in SERVING)
     snapshot = replace(snapshot, nodes=staying, headroom=())
     spare = _spare(cluster, snapshot, plan)
     ids = {view.id for view in spare}
-    situation = held_back, ids, len(staying), snapshot.types, snapshot.max_workers, snapshot.max_hourly_cost
+    situation = (
+        held_back,
+        ids,
+        len(staying),
+        snapshot.types,
+        snapshot.max_workers,
+        snapshot.max_hourly_cost,
+        snapshot.max_resources,
+    )
     if not spare or situation == memory.no_room_in:
         return memory, []
     without = planner(replace(snapshot, nodes=tuple(view for view in staying if view.id not in ids)))
@@ -43,13 +50,19 @@ def make_room(
 
 
 def _spare(cluster: ClusterSnapshot, snapshot: Snapshot, plan: Plan) -> list[NodeView]:
-    """Those that nothing needs, in the order in which they would go."""
+    """Those that nothing needs, in the order in which they would go.
+
+    With no engine, a ready node may still run work for as long as its idle timeout.
+    """
     unneeded = [
         view
         for view in reversed(snapshot.nodes)
-        if view.owned and (view.state is State.READY or view.queued) and not view.leaving and view.id not in plan.placed
+        if view.owned
+        and (view.queued or (view.state is State.READY and cluster.has_engine))
+        and not view.leaving
+        and view.id not in plan.placed
         if not view.busy or _may_hand_over(cluster, view, plan)
-        if cluster.now >= cluster.nodes[view.id].retry_at
+        if cluster.now >= cluster.nodes[view.id].retry_at and view.id not in cluster.protected
     ]
     staying, spare = Staying(snapshot, index_of(snapshot.types)), []
     for view in sorted(unneeded, key=lambda view: (view.busy, not view.queued, -view.price, -view.idle_s)):
