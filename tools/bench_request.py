@@ -22,7 +22,7 @@ def main() -> None:
         os.environ["XDG_STATE_HOME"] = home
         os.environ.pop("AUTOSCALER_ADDRESS", None)
         with Service(config_reader(CONFIG)) as service:
-            provider, called_at, delays = service.loop.provider, queue.Queue(), []
+            provider, called_at, delays = *service.loop.providers.values(), queue.Queue(), []
             provider.launch = lambda order, launch=provider.launch: called_at.put(time.monotonic()) or launch(order)
             ticks = threading.Thread(target=service.run)
             ticks.start()

@@ -40,6 +40,7 @@ class NodeReport:
             "state": node.state,
             "price": node.offering.price,
             "price_is_estimate": self.is_estimate(node),
+            "provider": node.provider,
             "market": node.offering.market,
             "zone": node.offering.zone,
             "prepaid": node.offering.prepaid,

@@ -71,7 +71,10 @@ class OperatingRoutes:
         """A node's boot and worker log, also after it has gone. `head` names the head."""
         view = self._loop.view
         try:
-            text = self._loop.provider.node_log(view.head.id if node == "head" and view.head else node)
+            asked = next(([each.provider] for each in view.nodes if each.id == node), list(self._loop.providers))
+            node_id = view.head.id if node == "head" and view.head else node
+            logs = (self._loop.providers[name].node_log(node_id) for name in asked)
+            text = next((each for each in logs if each is not None), None)
         except AutoscalerError as error:
             raise HTTPException(502, str(error)) from None
         known = [each.id for each in view.nodes]

@@ -28,6 +28,7 @@ def describe_status(loop: Loop) -> dict[str, Any]:
     return {
         "cluster_name": config.settings.cluster_name,
         "provider": config.provider.name if config.provider else None,
+        "providers": {name: each.name for name, each in config.providers.items()},
         "engine": config.engine.name if config.engine else None,
         "engine_details": engine_details(loop),
         "nodes": nodes,

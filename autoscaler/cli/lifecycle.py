@@ -31,11 +31,11 @@ def run(
     log_format: Annotated[LogFormat, typer.Option(help="With json, each line is one object.")] = LogFormat.TEXT,
 ) -> None:
     """Run the loop, the API and the dashboard."""
-    from autoscaler.service.runtime import Service, config_reader
+    from autoscaler.service.runtime import Service, config_reader, resumed_reader
 
     log, is_json = log_to_stderr(log_format), log_format is LogFormat.JSON
     try:
-        steps, read = Steps(), config_reader(config)
+        steps, read = Steps(), config_reader(config) if dry_run else resumed_reader(config, state_dir)
         progress = (lambda *_: None) if is_json else steps.progress
         service = Service(read, state_dir, port, adopt=adopt, dry_run=dry_run, record=record, progress=progress)
         _stop_on_signals(service)
@@ -99,19 +99,23 @@ def down(
     loaded = read_for_ending(config)
     shutdown, name = Shutdown(loaded, state_dir), loaded.settings.cluster_name
     cluster, count = shutdown.cluster, len(shutdown.instance_ids())
-    ended = f"the head and {plural(count, 'worker')}" if shutdown.head_ids() else plural(count, "instance")
+    has_head = bool(shutdown.head_ids())
+
+    def counted(number: int) -> str:
+        return f"the head and {plural(number, 'worker')}" if has_head else plural(number, "instance")
+
     if everything and cluster and cluster.is_this_machine:
         raise BadInput("the head has no right to remove what `up` made; run this where you ran `up`")
     if not yes:
         for step in cluster.removal() if everything and cluster else ():
             print(f"will {printable(step.description)}")
-        confirm(f"Stop cluster {name} and terminate {'its ' * ended[0].isdigit()}{ended}, busy or not?")
-    shutdown.carry_out()
+        confirm(f"Stop cluster {name} and terminate {'its ' * (not has_head)}{counted(count)}, busy or not?")
+    count = max(count, len(shutdown.carry_out()))
     with Steps() as steps:
         for step in cluster.removal() if everything and cluster else ():
             steps.begin(step.description)
             step.run()
             steps.end()
-    print(f"cluster {name} is down; terminated {ended}")
+    print(f"cluster {name} is down; terminated {counted(count)}{shutdown.where}")
     if cluster and cluster.is_this_machine:
         complain("warning", "this head runs on; `autoscaler down` from another machine ends it, and `up` resumes it")

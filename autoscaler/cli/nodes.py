@@ -122,7 +122,8 @@ def _from_provider(node: str, path: Path, state_dir: Path | None) -> str:
         config = cluster.config
         if node == "head":
             node, missing = cluster.last_head_id(), ""
-    with closing(create_provider(ProviderContext(config, folder.path))) as provider:
-        if (text := provider.node_log(node) or missing) is None:
-            raise BadInput(f"cluster {config.settings.cluster_name} has no log of a node {shown(node)}")
-        return text
+    for part in config.parts().values():
+        with closing(create_provider(ProviderContext(part, folder.path))) as provider:
+            if (text := provider.node_log(node) or missing) is not None:
+                return text
+    raise BadInput(f"cluster {config.settings.cluster_name} has no log of a node {shown(node)}")

@@ -6,7 +6,7 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
 
@@ -17,6 +17,8 @@ class RunningLoop:
     state_dir: str
     certificate: str | None = None
     dry_run: bool = False
+    config_file: str = ""
+    locations: dict[str, dict[str, str]] = field(default_factory=dict, compare=False)  # by provider
 
     def token(self) -> str:
         return Path(self.state_dir, "token").read_text().strip()
@@ -56,7 +58,11 @@ def running_loops() -> list[RunningLoop]:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 written = json.load(file)
-                loops.append(RunningLoop(**{field.name: written[field.name] for field in fields(RunningLoop)}))
+                loops.append(
+                    RunningLoop(
+                        **{each.name: written[each.name] for each in fields(RunningLoop) if each.name in written}
+                    )
+                )
             else:
                 entry.unlink()
     return loops

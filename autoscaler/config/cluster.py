@@ -1,7 +1,8 @@
 """A checked config, as the rest of the program uses it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from autoscaler.config.document import Document
 from autoscaler.config.schema import ConfigFile, TypeEntry
 from autoscaler.model.amounts import Resources
 from autoscaler.model.catalogue import InstanceType, Market, PriceSource, estimate_price
+from autoscaler.model.errors import BadInput, KeyPath
 
 
 @dataclass(frozen=True)
@@ -21,16 +23,78 @@ class PluginChoice:
 class Config:
     settings: ConfigFile
     types: tuple[InstanceType, ...]  # as written; a provider's `resolve` completes them
-    provider: PluginChoice | None = None
+    provider: PluginChoice | None = None  # of several, the first
     engine: PluginChoice | None = None
     folder: Path = field(default_factory=Path)  # relative paths start here
     warnings: tuple[str, ...] = ()
     obstacles: tuple[str, ...] = ()  # these stop `run`, and no offline command
     document: Document = field(default=Document("config", None), compare=False)
     native: Mapping[str, Any] = field(default_factory=dict, compare=False)  # the file's data, in native keys
+    further_providers: Mapping[str, PluginChoice] = field(default_factory=dict)  # by name
+    part_for: str = ""  # the provider's name, in one of `parts`
+
+    @property
+    def provider_name(self) -> str:
+        return self.part_for or next(iter(self.settings.provider_names), "")
+
+    @property
+    def providers(self) -> dict[str, PluginChoice]:
+        return {self.provider_name: self.provider, **self.further_providers} if self.provider else {}
+
+    @property
+    def id_prefix(self) -> str:
+        """The first provider of a type has none, so that adding another changes no id."""
+        entries = self.settings.providers
+        alike = (name for name in entries if self.provider and entries[name].type.lower() == self.provider.name)
+        return "" if next(alike, self.part_for) == self.part_for else self.part_for
+
+    def provider_type(self, node_type: InstanceType) -> str | None:
+        choice = self.further_providers.get(node_type.provider, self.provider)
+        return choice.name if choice else None
+
+    def parts(self) -> dict[str, "Config"]:
+        """By name, the config as each provider sees it: with its own types, and as if it were the only one."""
+        if self.part_for or not self.settings.providers:
+            return {self.provider_name: self}
+        return {
+            name: replace(
+                self,
+                types=tuple(each for each in self.types if each.provider == name),
+                provider=choice,
+                further_providers={},
+                part_for=name,
+                document=_PartOfDocument(self.document.source, self.document.data, self.document, name),
+                native={**self.native, "provider": self.native["providers"][name]},
+            )
+            for name, choice in self.providers.items()
+        }
+
+    def placed(self, error: BadInput) -> BadInput:
+        """A part's error, at the key that the whole file has for it."""
+        return BadInput(str(error), *_in_whole(error.at, self.part_for)) if self.part_for else error
+
+    @contextmanager
+    def placing_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BadInput as error:
+            raise self.placed(error) from None
 
     def path(self, written: str) -> Path:
         return self.folder / Path(written).expanduser()
+
+
+@dataclass(frozen=True)
+class _PartOfDocument(Document):
+    whole: Document
+    provider: str
+
+    def located(self, message: str, path: KeyPath) -> str:
+        return self.whole.located(message, _in_whole(path, self.provider))
+
+
+def _in_whole(path: KeyPath, provider: str) -> KeyPath:
+    return ("providers", provider, *path[1:]) if path[:1] == ("provider",) else path
 
 
 def instance_type(name: str, entry: TypeEntry, settings: ConfigFile) -> InstanceType:
@@ -59,9 +123,7 @@ def instance_type(name: str, entry: TypeEntry, settings: ConfigFile) -> Instance
         markets=entry.market or (Market.SPOT if asks_for_spot else Market.ON_DEMAND,),
         subnets=entry.subnets,
         match=entry.match,
-        provider=settings.provider.type.lower()
-        if settings.provider and settings.provider.type.lower() != "none"
-        else "",
+        provider=entry.provider or next(iter(settings.provider_names), ""),
         prepaid=entry.prepaid,
         queue_timeout=entry.queue_timeout,
         family=None if entry.total_max_workers is None else (name, entry.total_max_workers),

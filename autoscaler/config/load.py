@@ -47,6 +47,9 @@ def is_jobqueue_file(data: object) -> bool:
 
 
 def with_default_head(config: Config, find_plugin: FindPlugin) -> Config:
+    if config.settings.providers:
+        message = "`up` takes one `provider`; with several, start the loop yourself with `autoscaler run`"
+        raise BadInput(config.document.located(message, ("providers",)))
     if config.settings.head is not None or ray_dialect.is_ray_file(config.document.data):
         return config
     document = replace(config.document, data={**config.native, "head": {}})
@@ -59,8 +62,14 @@ def load_identity(path: Path, find_plugin: FindPlugin) -> Config:
     written = document.data if isinstance(document.data, dict) else {}
     types = "available_node_types" if ray_dialect.is_ray_file(written) else "available_instance_types"
     # A misspelt name must not stand for the default one.
-    kept = ("cluster_name", "provider", *(key for key in written if did_you_mean(str(key), ["cluster_name"])))
-    data = {key: written[key] for key in kept if key in written} | {types: {"none": {"max_workers": 0}}}
+    kept = (
+        "cluster_name",
+        "provider",
+        "providers",
+        *(key for key in written if did_you_mean(str(key), ["cluster_name"])),
+    )
+    first = {"provider": next(iter(named))} if isinstance(named := written.get("providers"), dict) and named else {}
+    data = {key: written[key] for key in kept if key in written} | {types: {"none": {"max_workers": 0, **first}}}
     return _checked(replace(document, data=data), path.absolute().parent, find_plugin)
 
 
@@ -73,23 +82,47 @@ def _checked(document: Document, folder: Path, find_plugin: FindPlugin) -> Confi
         settings = validated(ConfigFile, data)
         settings = settings.model_copy(update={"packages": requirements(settings.packages, folder)})
         types = tuple(instance_type(name, entry, settings) for name, entry in settings.available_instance_types.items())
-        provider = _choose("provider", settings.provider, find_plugin)
+        named = {
+            name: _choose("provider", each, find_plugin, "providers", name) for name, each in settings.providers.items()
+        }
+        provider = named.pop(next(iter(named))) if named else _choose("provider", settings.provider, find_plugin)
         engine = _choose("engine", settings.engine, find_plugin)
         config = Config(settings, types, provider, engine, folder, tuple(warnings), tuple(obstacles), document, data)
-        return _checked_by_plugins(with_price_file(config), find_plugin)
+        config = replace(config, further_providers={name: each for name, each in named.items() if each})
+        return _checked_in_parts(with_price_file(config), find_plugin)
     except BadInput as error:
         raise BadInput(document.located(str(error), error.at)) from None
 
 
-def _choose(role: Role, entry: PluginEntry | None, find_plugin: FindPlugin) -> PluginChoice | None:
+def _choose(role: Role, entry: PluginEntry | None, find_plugin: FindPlugin, *at: str) -> PluginChoice | None:
     if entry is None or entry.type.lower() == "none":
         return None
     name = entry.type.lower()
     try:
         plugin = find_plugin(role, name)
     except BadInput as error:
-        raise error.under(role, "type") from None
-    return PluginChoice(name, validated(plugin.Settings, entry.model_extra, role))
+        raise error.under(*at or (role,), "type") from None
+    return PluginChoice(name, validated(plugin.Settings, entry.model_extra, *at or (role,)))
+
+
+def _checked_in_parts(config: Config, find_plugin: FindPlugin) -> Config:
+    if not config.settings.providers:
+        return _checked_by_plugins(config, find_plugin)
+    parts = {}
+    for name, part in config.parts().items():
+        with part.placing_errors():
+            parts[name] = _checked_by_plugins(part, find_plugin)
+    types = {each.name: each for part in parts.values() for each in part.types}
+    first, *_ = parts.values()
+    return replace(
+        config,
+        types=tuple(types[each.name] for each in config.types),
+        provider=first.provider,
+        further_providers={name: part.provider for name, part in parts.items() if part.provider and part is not first},
+        engine=first.engine,
+        warnings=tuple(dict.fromkeys(each for part in parts.values() for each in part.warnings)),
+        obstacles=tuple(dict.fromkeys(each for part in parts.values() for each in part.obstacles)),
+    )
 
 
 def _checked_by_plugins(config: Config, find_plugin: FindPlugin) -> Config:

@@ -24,7 +24,7 @@ from autoscaler.config.software import Destination, Mirrors, Packages, PythonVer
 from autoscaler.model import limits
 from autoscaler.model.amounts import format_amount, parse_amounts
 from autoscaler.model.catalogue import Market
-from autoscaler.model.errors import BadInput, shown
+from autoscaler.model.errors import BadInput, did_you_mean, shown
 from autoscaler.model.values import parse_count, parse_duration, parse_number
 
 _MARKETS = {
@@ -54,6 +54,8 @@ IdleTimeout = Annotated[float | Literal["auto"], read_by(_parse_idle_timeout, Wr
 
 
 class TypeEntry(Section):
+    provider: Name | None = None
+    """Which of `providers` it comes from, where there are several."""
     resources: Annotated[dict[str, int], read_by(parse_amounts, WrittenAmounts)] = {}
     """What one node offers. On aws, what is left out is looked up."""
     price: Price | None = None
@@ -219,6 +221,8 @@ class ConfigFile(Section):
     """Where nodes download from, if their image does not say."""
     api: ApiEntry = Field(default_factory=ApiEntry)
     provider: PluginEntry | None = None
+    providers: dict[Name, PluginEntry] = {}
+    """Several providers, by name. `provider` is the short form for one."""
     engine: PluginEntry | None = None
     available_instance_types: Annotated[dict[Name, TypeEntry], Field(max_length=limits.MAX_TYPES)]
     """The catalogue, by name."""
@@ -229,6 +233,31 @@ class ConfigFile(Section):
         if not re.fullmatch(r"\w[\w.-]{0,62}", name, re.ASCII):
             raise BadInput(f"expected up to 63 letters, digits, dots, dashes and underscores, got {shown(name)}")
         return name
+
+    @property
+    def provider_names(self) -> list[str]:
+        is_named = self.provider and self.provider.type.lower() != "none"
+        return [self.provider.type.lower()] if self.provider and is_named else list(self.providers)
+
+    @model_validator(mode="after")
+    def _each_type_has_a_provider(self) -> Self:
+        if self.provider and self.providers:
+            raise BadInput("stands beside `provider`, which is its short form; keep one of them", "providers")
+        if self.providers and self.head:
+            raise BadInput("is for `up`, which takes one `provider`; with `providers`, use `autoscaler run`", "head")
+        for name, entry in self.providers.items():
+            # It becomes a label's value, and a part of ids and of files' names.
+            if not re.fullmatch(r"[A-Za-z0-9]([\w-]{0,30}[A-Za-z0-9])?", name, re.ASCII):
+                raise BadInput("expected up to 32 letters, digits, dashes and underscores", "providers", name)
+            if entry.type.lower() == "none":
+                raise BadInput("expected the type of a provider", "providers", name, "type")
+        names = self.provider_names
+        for name, each in self.available_instance_types.items():
+            if each.provider not in names and (each.provider or len(names) > 1):
+                got = f", got {shown(each.provider)}{did_you_mean(each.provider, names)}" if each.provider else ""
+                expected = f"expected one of {', '.join(names)}" if names else "expected a name from `providers`"
+                raise BadInput(expected + got, "available_instance_types", name, "provider")
+        return self
 
     @model_validator(mode="after")
     def _minimums_within_limits(self) -> Self:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,10 +40,30 @@ class ConfigWatcher:
         self._in_force = _Reading(text, _price_text(config), config, now())
         self._edit: _Reading | None = None
         self._broken: tuple[str, BadInput] | None = None
+        self._copy: Path | None = None
+        self._copied = ""
+
+    def resume(self, copy: Path, sleep: Callable[[float], None] = time.sleep) -> None:
+        """Waits while the file is new and has less than the last run's. From then on `copy` has what is in force."""
+        self._copy = copy
+        with suppress(OSError, BadInput):
+            if (text := read_text(copy)) == self._in_force.text:
+                return
+            before = self._read(text)
+            while 0 <= time.time() - self._path.stat().st_mtime < _CUT_SHORT_STEADY_FOR and _looks_cut_short(
+                before, self._in_force
+            ):
+                sleep(_STEADY_FOR)
+                with suppress(BadInput):
+                    self._in_force = self._read(read_text(self._path))
 
     def current(self) -> Config:
         """The same object while nothing has changed. Raises BadInput while the file is broken or looks half-saved."""
         old, last, self._edit = self._in_force, self._edit, None
+        if self._copy and self._copied != old.text:
+            with suppress(OSError):
+                self._copy.write_text(old.text, encoding="utf-8")
+                self._copied = old.text
         text = read_text(self._path)
         if old.is_still(text):
             return old.config

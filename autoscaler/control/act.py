@@ -18,23 +18,24 @@ _MOST_ENGINE_CALLS = 200  # of one lane at once
 
 
 class Executor:
-    def __init__(self, provider: Provider, engine: Engine | None, calls: Calls) -> None:
-        self._provider, self._engine, self._calls = provider, engine, calls
+    def __init__(self, providers: Mapping[str, Provider], engine: Engine | None, calls: Calls) -> None:
+        self._providers, self._engine, self._calls = providers, engine, calls
 
     def prepare(self, new: NewOrder) -> Mapping[str, Any]:
         node_type = replace(new.node_type, bought_as=new.offering)
         script = self._engine.join_script(node_type) if self._engine else ""
-        return self._provider.prepare(node_type, new.offering, script)
+        return self._providers[new.provider].prepare(node_type, new.offering, script)
 
     def launch(self, state: ClusterState, orders: Iterable[Order]) -> None:
         for order in orders:
-            call = self._under_lease(state, partial(self._launch, order))
+            name = state.fleet.orders[order.token].provider
+            call = self._under_lease(state, name, partial(self._launch, self._providers[name], order))
             self._calls.start("launch", call, state.timers.now, order.token)
 
-    def _launch(self, order: Order) -> Sequence[Instance]:
+    def _launch(self, provider: Provider, order: Order) -> Sequence[Instance]:
         """Where stock is short, the loop is woken to buy elsewhere."""
         try:
-            instances = self._provider.launch(order)
+            instances = provider.launch(order)
         except NoStock:
             self._calls.wake()
             raise
@@ -45,7 +46,7 @@ class Executor:
     def cordon_and_drain(self, state: ClusterState) -> None:
         """Brings each node's cordon in line with its record, on every tick."""
         engine, members, now, ready = self._engine, state.members.by_id, state.timers.now, State.READY
-        if engine is None or not state.members.is_fresh or state.lease.is_lacking:
+        if engine is None or not state.members.is_fresh or state.lacks_lease:
             return
         left = {
             lane: _MOST_ENGINE_CALLS - sum(each == lane for each, _ in self._calls.open) for lane in ("drain", "cordon")
@@ -69,39 +70,39 @@ class Executor:
 
     def terminate(self, state: ClusterState) -> None:
         """Asks until the listing shows the instance gone: a call that returns is no proof."""
-        due = [node.id for node in state.fleet.in_state(State.TERMINATING) if state.timers.now >= node.retry_at]
-        if due and not state.lease.is_lacking:
-            call = self._under_lease(state, partial(self._provider.terminate, due))
-            self._calls.start("terminate", call, state.timers.now, about=due)
+        due = [node for node in state.fleet.in_state(State.TERMINATING) if state.timers.now >= node.retry_at]
+        for name, provider in self._providers.items() if not state.lacks_lease else ():
+            if (ids := [node.id for node in due if node.provider == name]) and not state.providers[
+                name
+            ].lease.is_lacking:
+                call = self._under_lease(state, name, partial(provider.terminate, ids))
+                self._calls.start("terminate", call, state.timers.now, name, ids)
 
     def report(self, state: ClusterState, decision: Decision) -> None:
         engine, snapshot = self._engine, decision.snapshot
-        if (
-            engine
-            and type(engine).report is not Engine.report
-            and state.members.is_fresh
-            and not state.lease.is_lacking
-        ):
+        if engine and type(engine).report is not Engine.report and state.members.is_fresh and not state.lacks_lease:
             failures = {offer.type.name: offer.why_not for offer in snapshot.types if offer.why_not}
             report = Report(snapshot, decision.plan, failures)
             self._calls.start("report", partial(engine.report, report), state.timers.now)
 
     def forget(self, state: ClusterState) -> None:
-        for node_id in state.listing.just_gone if self._engine else ():
-            self._engine.forget(node_id)  # type: ignore[union-attr]
+        if self._engine:
+            for node_id in (node_id for each in state.providers.values() for node_id in each.listing.just_gone):
+                self._engine.forget(node_id)
 
-    def release_lease(self, state: ClusterState) -> None:
-        if state.lease.is_held:
-            self._calls.start("lease", partial(state.lease.claim(False, 0).make, self._provider), state.timers.now)
+    def release_leases(self, state: ClusterState) -> None:
+        for name, provider in self._providers.items():
+            if (lease := state.providers[name].lease).is_held:
+                self._calls.start("lease", partial(lease.claim(False, 0).make, provider), state.timers.now, name)
 
-    def _under_lease(self, state: ClusterState, call: Callable[[], Any]) -> Callable[[], Any]:
-        holder = state.lease.holder
+    def _under_lease(self, state: ClusterState, name: str, call: Callable[[], Any]) -> Callable[[], Any]:
+        lease = state.providers[name].lease
 
         def checked() -> Any:
-            check_lease(self._provider, holder)
+            check_lease(self._providers[name], lease.holder)
             return call()
 
-        return checked if state.lease.is_held else call
+        return checked if lease.is_held else call
 
 
 def _is_evicted(node: Node) -> bool:

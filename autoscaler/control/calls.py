@@ -80,6 +80,12 @@ class Calls:
                 results.append(call._replace(value=outcome[0], error=outcome[1], overlaps=name in still_running))
         return results
 
+    def begin(self, call: Callable[[], Any], lane: Lane) -> Future[Outcome]:
+        """A call that nothing keeps track of, for one that consists of several. From any thread."""
+        future: Future[Outcome] = Future()
+        future.set_result(outcome_of(call))
+        return future
+
     def wake(self) -> None:
         """A request has changed. From any thread."""
 
@@ -108,6 +114,11 @@ class ThreadedCalls(Calls):
         super().__init__()
         self._woken = threading.Event()
 
+    def begin(self, call: Callable[[], Any], lane: Lane) -> Future[Outcome]:
+        future: Future[Outcome] = Future()
+        threading.Thread(target=lambda: future.set_result(outcome_of(call)), name=f"call-{lane}", daemon=True).start()
+        return future
+
     def wake(self) -> None:
         self._woken.set()
 
@@ -120,9 +131,7 @@ class ThreadedCalls(Calls):
         return True
 
     def _submit(self, lane: Lane, call: Callable[[], Any]) -> tuple[Future[Outcome], float]:
-        future: Future[Outcome] = Future()
-        threading.Thread(target=lambda: future.set_result(outcome_of(call)), name=f"call-{lane}", daemon=True).start()
-        return future, time.monotonic()
+        return self.begin(call, lane), time.monotonic()
 
     def _await(self, tickets: list[Any], patience: float) -> None:
         # Patience is counted from a call's start, so a hung call slows one tick and not each of them.

@@ -61,6 +61,7 @@ class Purchase(NamedTuple):
 
 
 class NewOrder(NamedTuple):
+    provider: str
     node_type: InstanceType
     offering: Offering
     nodes: tuple[Purchase, ...]  # one for each node

@@ -1,5 +1,6 @@
 """Rows and events on their way to the ledger. An event is a line of the log, which is silent while nothing changes."""
 
+import copy
 import logging
 from collections import deque
 from collections.abc import Iterable
@@ -19,7 +20,8 @@ class Journal:
         self._ledger, self._clock = ledger, clock
         self.rows: dict[tuple[Table, str], Any] = {}  # written by the next `save`; None deletes the row
         self._events: deque[Event] = deque(maxlen=EVENTS_KEPT)
-        self._messages: dict[str, dict[str, str]] = {}
+        self._messages: dict[tuple[str, str], dict[str, str]] = {}  # by topic and prefix
+        self._prefix = ""
 
     def save(self) -> None:
         """Raises LedgerError, and then keeps everything for the next try."""
@@ -47,20 +49,33 @@ class Journal:
         self, topic: str, messages: Iterable[tuple[str, str]], *, warning: bool = True, logged: bool = True
     ) -> None:
         """Replaces a topic's lasting messages, given as (key, message). Only a new key is logged."""
-        before, now = self._messages.get(topic, {}), dict(messages)
+        before, now = (
+            self._messages.get((topic, self._prefix), {}),
+            {key: self._prefix + text for key, text in messages},
+        )
         for key, message in now.items():
             if logged and key not in before:
                 self.record(topic, "", message, warning=warning)
-        self._messages[topic] = now
+        self._messages[topic, self._prefix] = now
 
     def notes(self, topic: str, messages: Iterable[str], *, warning: bool = True) -> None:
         self.lasting(topic, ((message, message) for message in messages), warning=warning)
 
     def trouble(self, topic: str, message: str | None, key: str = "", *, resolved: str = "") -> None:
         """Logged when it begins, and `resolved` when it ends."""
-        if resolved and not message and self._messages.get(topic):
-            self.record(topic, "", resolved)
+        if resolved and not message and self._messages.get((topic, self._prefix)):
+            self.record(topic, "", self._prefix + resolved)
         self.lasting(topic, [(key, message)] if message else [])
 
+    def about(self, provider: str) -> "Journal":
+        """The same journal, in which the lasting messages are this provider's own, and start with its name."""
+        own = copy.copy(self)
+        own._prefix = f"{provider}: "
+        return own
+
     def messages(self) -> dict[str, tuple[str, ...]]:
-        return {topic: tuple(messages.values()) for topic, messages in self._messages.items() if messages}
+        found: dict[str, tuple[str, ...]] = {}
+        for (topic, _), messages in self._messages.items():
+            if messages:
+                found[topic] = (*found.get(topic, ()), *messages.values())
+        return found

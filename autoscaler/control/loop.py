@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from autoscaler.config.cluster import Config
@@ -34,7 +34,7 @@ class Loop:
     def __init__(
         self,
         read_config: Callable[[], Config],
-        provider: Provider,
+        providers: Provider | Mapping[str, Provider],
         engine: Engine | None,
         ledger: Ledger,
         clock: Clock,
@@ -45,16 +45,18 @@ class Loop:
         planner: Callable[[Snapshot], Plan] = planning.plan,
     ) -> None:
         """`read_config` gives the same object while the config is unchanged, and may raise BadInput after the first."""
-        self.provider, self.engine, self.ledger, self.clock = provider, engine, ledger, clock
+        config = read_config()
+        self.providers = providers = providers if isinstance(providers, Mapping) else {config.provider_name: providers}
+        self.engine, self.ledger, self.clock = engine, ledger, clock
         self.calls, self.dry_run, self._planner = calls or Calls(), dry_run, planner
         self.reports_savings = True  # a simulation has no use for savings that are not acted on
         self.cost_history: deque[tuple[float, float]] = deque(maxlen=COST_CHANGES_KEPT)  # (from when, $/hour)
         self._is_new, self._adopt = ledger.fact("owner") is None, adopt
-        self.state = state = ClusterState(read_config(), ledger, clock, provider, engine, adopt=adopt, dry_run=dry_run)
+        self.state = state = ClusterState(config, ledger, clock, providers, engine, adopt=adopt, dry_run=dry_run)
         self.requests, self.overrides = state.requests, state.overrides
         self.requests.on_change = self.calls.wake
-        self._observer = Observer(read_config, provider, engine, self.calls, dry_run)
-        self._executor = Executor(provider, engine, self.calls)
+        self._observer = Observer(read_config, providers, engine, self.calls, dry_run)
+        self._executor = Executor(providers, engine, self.calls)
         self._observer.resolve(state)
         self._apply(_START_PATIENCE if state.fleet.nodes else 10 * _START_PATIENCE, "resolve")
         if state.catalogue.error and self._stops_at(state.catalogue.error):
@@ -98,7 +100,7 @@ class Loop:
             *(self.clock.now(), state.catalogue.config, cluster, decision, tuple(state.fleet.nodes.values()), cost),
             messages=state.journal.messages(),
             failures=state.availability.failures(),
-            head=self.provider.listed_head(),
+            head=next(filter(None, (each.listed_head() for each in self.providers.values())), None),
             call_errors=dict(self.calls.errors),
             ticks=self.view.ticks + 1,
             tick_seconds=time.perf_counter() - started,
@@ -132,16 +134,18 @@ class Loop:
         self._observer.list_instances(self.state)
         self._apply(_START_PATIENCE, "list")
         self.state.reconcile()
-        return None if self.state.fleet.nodes else self.state.ownership.conflict
+        conflicts = (each.ownership.conflict for each in self.state.providers.values())
+        return None if self.state.fleet.nodes else next(filter(None, conflicts), None)
 
     def before_launching(self, progress: ShowProgress) -> None:
-        try:
-            self.provider.before_launching(progress)
-        except Exception as error:
-            if self._stops_at(error):
-                raise
-            self._observer.unprepared = True
-            self.state.catalogue.suspend(describe_error(error))
+        for name, provider in self.providers.items():
+            try:
+                provider.before_launching(progress)
+            except Exception as error:
+                if self._stops_at(error) and (len(self.providers) == 1 or isinstance(error, BadInput)):
+                    raise
+                self._observer.resolver.unprepared.add(name)
+                self.state.catalogue.suspend(describe_error(error))
 
     def _stops_at(self, error: Exception) -> bool:
         """At the start, and only with nothing running: a fleet must not be left without a loop."""
@@ -154,8 +158,8 @@ class Loop:
         self.state.journal.record("stop", "", "the loop has stopped", logged=False)
         self.state.end()
 
-    def release_lease(self, patience: float) -> None:
-        self._executor.release_lease(self.state)
+    def release_leases(self, patience: float) -> None:
+        self._executor.release_leases(self.state)
         self.calls.collect(self.state.timers.now, patience, ("lease",))
 
     @property

@@ -1,14 +1,14 @@
 """Asks the config file, the provider and the engine, and freezes what is known into a snapshot. Writes no state."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import MappingProxyType
 
 from autoscaler.config.cluster import Config
 from autoscaler.control.calls import Calls, Lane
 from autoscaler.control.ports.engine import Engine
-from autoscaler.control.ports.provider import Provider, Resolved
+from autoscaler.control.ports.provider import Provider
+from autoscaler.control.resolver import Resolver
 from autoscaler.control.snapshot import ClusterSnapshot
 from autoscaler.control.state import ClusterState
 from autoscaler.model.errors import BadInput
@@ -18,10 +18,15 @@ POLLS: tuple[Lane, ...] = ("resolve", "lease", "list", "notices", "observe")
 
 class Observer:
     def __init__(
-        self, read: Callable[[], Config], provider: Provider, engine: Engine | None, calls: Calls, dry_run: bool
+        self,
+        read: Callable[[], Config],
+        providers: Mapping[str, Provider],
+        engine: Engine | None,
+        calls: Calls,
+        dry_run: bool,
     ) -> None:
-        self._read, self._provider, self._engine, self._calls, self._dry_run = read, provider, engine, calls, dry_run
-        self.unprepared = False  # the provider's `before_launching` has failed, and is repeated after each `resolve`
+        self._read, self._providers, self._engine, self._calls, self._dry_run = read, providers, engine, calls, dry_run
+        self.resolver = Resolver(providers, calls)
 
     def read_config(self) -> tuple[Config | None, str]:
         """The config, or what is wrong with it."""
@@ -32,35 +37,35 @@ class Observer:
         return (None, config.obstacles[0]) if config.obstacles else (config, "")
 
     def poll(self, state: ClusterState) -> None:
-        now, lease = state.timers.now, state.lease
+        now, wanted = state.timers.now, bool(state.fleet.nodes) or not state.yields_to_rival
         self.resolve(state)
-        if lease.is_kept:
-            wanted = bool(state.fleet.nodes) or not state.ownership.yields
-            self._calls.start("lease", partial(lease.claim(wanted, state.settings.interval).make, self._provider), now)
-        self.list_instances(state)
-        # A notice is delivered once, so a loop that does not act would take it from the one that does.
-        if not (self._dry_run or lease.is_lacking):
-            self._calls.start("notices", self._provider.notices, now)
+        for name, provider in self._providers.items():
+            lease = state.providers[name].lease
+            if lease.is_kept:
+                self._calls.start(
+                    "lease", partial(lease.claim(wanted, state.settings.interval).make, provider), now, name
+                )
+            self._calls.start("list", provider.list, now, name)
+            # A notice is delivered once, so a loop that does not act would take it from the one that does.
+            if not (self._dry_run or lease.is_lacking):
+                self._calls.start("notices", provider.notices, now, name)
         if self._engine:
             self._calls.start("observe", self._engine.observe, now)
 
     def resolve(self, state: ClusterState) -> None:
         if due := state.catalogue.due():
-            self._calls.start("resolve", partial(self._resolve, due[1]), state.timers.now, about=due)
-
-    def _resolve(self, config: Config) -> Resolved:
-        resolved = self._provider.resolve(config)
-        if self.unprepared:
-            self._provider.before_launching(lambda *_: None)
-            self.unprepared = False
-        return resolved
+            may_refuse = state.catalogue.is_edit(due[0]) or not (state.fleet.nodes or state.catalogue.has_resolved)
+            self._calls.start(
+                "resolve", partial(self.resolver.resolve, due[1], may_refuse), state.timers.now, about=due
+            )
 
     def list_instances(self, state: ClusterState) -> None:
-        self._calls.start("list", self._provider.list, state.timers.now)
+        for name, provider in self._providers.items():
+            self._calls.start("list", provider.list, state.timers.now, name)
 
 
 def build_snapshot(state: ClusterState, calls: Calls) -> ClusterSnapshot:
-    fleet, listing, members = state.fleet, state.listing, state.members
+    fleet, members = state.fleet, state.members
     return ClusterSnapshot(
         now=state.timers.now,
         settings=state.settings,
@@ -72,9 +77,7 @@ def build_snapshot(state: ClusterState, calls: Calls) -> ClusterSnapshot:
         unanswered=tuple(each for token, each in fleet.orders.items() if ("launch", token) not in calls.open),
         open_orders=len(fleet.orders),
         hung_orders=calls.hung("launch"),
-        listed_at=listing.listed_at,
-        listing_is_fresh=listing.is_fresh,
-        listing_lag=listing.lag,
+        providers={name: each.access() for name, each in state.providers.items()},
         has_engine=members.has_engine,
         can_uncordon=members.can_uncordon,
         observation=members.observation if members.is_fresh else None,
@@ -88,8 +91,7 @@ def build_snapshot(state: ClusterState, calls: Calls) -> ClusterSnapshot:
         manual_drains=state.overrides.drains,
         protected=state.overrides.protected,
         at_risk={key: node.advice for key, node in fleet.nodes.items() if node.advice},
-        lacks_lease=state.lease.is_lacking,
-        leased_since=state.lease.held_since if state.lease.is_held else -math.inf,
-        yields_to_rival=state.ownership.yields,
-        must_make_way=state.ownership.must_make_way,
+        lacks_lease=state.lacks_lease,
+        yields_to_rival=state.yields_to_rival,
+        must_make_way=any(each.ownership.must_make_way for each in state.providers.values()),
     )

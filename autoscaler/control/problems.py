@@ -100,7 +100,8 @@ def _troubles(
     yield "unanswered", _about(unanswered, "launches have no answer, and count toward the limits meanwhile")
     stuck = [str(node) for node in fleet.in_state(State.TERMINATING) if now >= node.since + _STUCK_AFTER]
     yield "stuck", _about(stuck, f"an instance still exists {format_duration(_STUCK_AFTER)} after it was terminated")
-    yield "unlisted", _about(state.listing.disputed, "the engine lists a node that the provider does not")
+    disputed = [node for each in state.providers.values() for node in each.listing.disputed]
+    yield "unlisted", _about(disputed, "the engine lists a node that the provider does not")
     adopted = [node_id for node_id, (_, gate) in decision.deferred.items() if gate is Gate.ADOPTED]
     yield (
         "adopted",

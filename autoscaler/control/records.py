@@ -76,6 +76,7 @@ class Node(NamedTuple):
     leaving: Why | None = None  # it is drained as soon as nothing is lost by that
     drain: Why | None = None  # of its last drain
     ends_at: float | None = None  # when the provider will take it; only the engine is told
+    provider: str = ""  # its name in the config
     reclaimed: bool = False  # its loss has been counted
     may_return_to_spot: bool = False  # not one that an earlier release bought, since an upgrade replaces no node
     advice: str = ""  # why the provider has said that it is at risk
@@ -149,18 +150,20 @@ class OpenOrder(NamedTuple):
     attempts: int = 1
     unlogged: Why | None = None  # a repeated try for spot is logged only if it is not refused again
     found: frozenset[str] = frozenset()  # the instances that it has brought
+    provider: str = ""
 
     def is_expired(self, now: float) -> bool:
         return not self.created_at <= now < self.created_at + ORDER_LIFETIME
 
     def stored(self) -> Json:
-        return {"order": asdict(self.order), "created_at": self.created_at}
+        return {"order": asdict(self.order), "created_at": self.created_at, "provider": self.provider}
 
     @classmethod
     def restore(cls, row: Json, now: float) -> Self:
         order = Order(**{**row["order"], "offering": _offering(row["order"]["offering"])})
         # A time in the future says that the clock has been set back, and so nothing about the order's age.
-        return cls(order, row["created_at"] if row["created_at"] <= now else now - ORDER_LIFETIME, unknown_since=now)
+        created_at = row["created_at"] if row["created_at"] <= now else now - ORDER_LIFETIME
+        return cls(order, created_at, unknown_since=now, provider=row.get("provider", ""))
 
 
 @dataclass(frozen=True, slots=True)

@@ -68,6 +68,17 @@ class Offers(NamedTuple):
     passed_over: frozenset[str] = frozenset()  # nodes that are not waited for, as other types are bought instead
 
 
+class Access(NamedTuple):
+    """To one provider."""
+
+    listed_at: tuple[float, ...]  # when the last few whole listings were asked for, the latest last
+    is_fresh: bool
+    lag: float
+    lacks_lease: bool
+    is_listed: bool  # since the lease was taken: an earlier listing may lack what its last holder launched
+    has_answered: bool  # since the start, if only with an error
+
+
 class Usage(NamedTuple):
     """What the loop has seen of its work lately, for `idle_timeout: auto`."""
 
@@ -90,9 +101,7 @@ class ClusterSnapshot:
     unanswered: tuple[OpenOrder, ...]  # orders with no call under way
     open_orders: int
     hung_orders: frozenset[str]  # tokens of calls that are past their deadline, and may still launch
-    listed_at: tuple[float, ...]  # when the last few whole listings were asked for, the latest last
-    listing_is_fresh: bool
-    listing_lag: float
+    providers: Mapping[str, Access]
     has_engine: bool
     can_uncordon: bool
     observation: Observation | None  # None while the engine is silent
@@ -106,10 +115,14 @@ class ClusterSnapshot:
     manual_drains: frozenset[str]
     protected: frozenset[str]  # nodes that a person has said must stay
     at_risk: Mapping[str, str]  # by node: the provider's advice
-    lacks_lease: bool
-    leased_since: float  # an earlier listing may lack what the lease's last holder launched
+    lacks_lease: bool  # for every provider
     yields_to_rival: bool  # another loop's instances have the better claim to the cluster
     must_make_way: bool  # and that is confirmed
+
+    def provider_of(self, type_name: str) -> str:
+        """A simulation has one provider, whatever the config says."""
+        name = self.catalogue.types[type_name].provider
+        return name if name in self.providers else next(iter(self.providers))
 
     def may_run_unseen(self, node: Node) -> bool:
         """With no engine to say what is busy, a node that covers a request may be running its work."""

@@ -23,11 +23,15 @@ def terminate_all(
     now: Callable[[], float],
     owners: Collection[str] | None = None,
     sleep: Callable[[float], None] = time.sleep,
+    name: str | None = None,
 ) -> list[str]:
-    """Returns the ids that were ended. `owners` spares the instances of other loops."""
+    """Returns the ids that were ended. `owners` spares other loops' instances, and `name` other providers' records."""
     started = now()
     nodes = ledger.read("nodes", lambda key, row: Node.restore(key, row, started))
     orders = ledger.read("launches", lambda _, row: OpenOrder.restore(row, started))
+    if name is not None:
+        nodes = {key: node for key, node in nodes.items() if node.provider == name}
+        orders = {token: each for token, each in orders.items() if each.provider == name}
     # What was bought a moment ago may not be listed yet, and would run on with nobody left to end it.
     awaited = {
         key: min(started, node.created_at) for key, node in nodes.items() if node.state in (State.BOOTING, State.READY)
@@ -66,15 +70,16 @@ def terminate_all(
         pause = min(5.0, pause * 1.5)
     why = Reason.SHUTDOWN
     events = [
-        Event(now(), "terminate", key, f"terminate {key} ({name}): the cluster was shut down", False, why)
-        for key, name in ended.items()
+        Event(now(), "terminate", key, f"terminate {key} ({type_name}): the cluster was shut down", False, why)
+        for key, type_name in ended.items()
     ]
     events += [
         Event(now(), "gone", key, node.describe_end(now()))
         for key, node in nodes.items()
         if node.state is not State.REQUESTED
     ]
-    ledger.write([*_deleting(ledger, "nodes"), *_deleting(ledger, "launches")], events)
+    changes: list[Change] = [("nodes", key, None) for key in nodes]
+    ledger.write([*changes, *(("launches", token, None) for token in orders)], events)
     return list(ended)
 
 

@@ -29,7 +29,9 @@ def cluster_of(
     sleep: Callable[[float], None] = time.sleep,
 ) -> "Cluster | None":
     """In the region in which it has machines, if the file names none."""
-    if not (make := getattr(find_plugin("provider", required_provider(config).name), "cluster", None)):
+    if config.settings.providers or not (
+        make := getattr(find_plugin("provider", required_provider(config).name), "cluster", None)
+    ):
         return None
     location = Location(config, folder or StateFolder(config.settings.cluster_name))
     cluster: Cluster = make(location.config, clock or SystemClock(), sleep)

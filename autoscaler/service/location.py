@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -13,12 +14,17 @@ from autoscaler.service.state_folder import StateFolder
 
 
 class Location:
-    def __init__(self, config: Config, folder: StateFolder) -> None:
-        self._config, self._file = config, folder.path / "location.json"
+    def __init__(self, config: Config, folder: StateFolder, of_its_loop: Mapping[str, str] | None = None) -> None:
+        """`config` has one provider. A loop that runs knows where it is, even if its state folder has gone."""
+        self._config, self._file = config, folder.path / "-".join(filter(None, (config.id_prefix, "location.json")))
         self._name, self._stored = config.settings.cluster_name, dict[str, str]()
         with contextlib.suppress(OSError, ValueError, TypeError):
             stored = dict(json.loads(self._file.read_bytes()))
             self._stored = stored if stored.get("cluster") == self._name and _has_machines(folder, self._name) else {}
+        if not hasattr(config.provider and config.provider.settings, "region"):
+            self._stored = {}
+        elif not self._stored:
+            self._stored = dict(of_its_loop or _region_of_nodes(folder, config))
 
     @property
     def config(self) -> Config:
@@ -53,3 +59,13 @@ def _has_machines(folder: StateFolder, name: str) -> bool:
             known_head(name) or ledger.read("nodes", lambda *_: None) or ledger.read("launches", lambda *_: None)
         )
     return True
+
+
+def _region_of_nodes(folder: StateFolder, config: Config) -> dict[str, str]:
+    """An earlier release stored no region, and a zone's name starts with it."""
+    with contextlib.suppress(LedgerError), contextlib.closing(Ledger.copy_of(folder.ledger)) as ledger:
+        is_its = (ledger.fact("cluster") or [None])[0] == config.settings.cluster_name and not ledger.fact("providers")
+        for zone in ledger.read("nodes", lambda _, row: row["offering"]["zone"]).values() if is_its else ():
+            if found := re.match(r"[a-z]+(-[a-z]+)+-\d+", zone):
+                return {"region": found[0]}
+    return {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -59,7 +60,9 @@ def required_provider(config: Config) -> PluginChoice:
 
 
 def create_provider(context: ProviderContext) -> Provider:
-    choice = required_provider(context.config)
+    """Of several in the config, the first."""
+    config = next(iter(context.config.parts().values()))
+    choice, context = required_provider(config), replace(context, config=config, id_prefix=config.id_prefix)
     provider: Provider = find_plugin("provider", choice.name).create(choice.settings, context)
     return provider
 

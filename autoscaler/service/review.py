@@ -37,9 +37,10 @@ def review(config: Config, online: bool) -> Review:
         return found
     if online:
         config = (found.is_for_up and _ask(config, "provider", "before_up")) or config
-    if resolved := _resolved_online(config, found) if online else resolve_types(config):
-        found.warnings += resolved.warnings
-        found.type_count = len(resolved.types)
+    for part in config.parts().values():
+        if resolved := _resolved_online(part, found) if online else resolve_types(part):
+            found.warnings += resolved.warnings
+            found.type_count += len(resolved.types)
     return found
 
 

@@ -1,5 +1,6 @@
 """A running autoscaler: the loop, its API, and their orderly start and end."""
 
+import os
 import tempfile
 import threading
 import time
@@ -26,6 +27,7 @@ from autoscaler.control.teardown import terminate_all
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.model.lifecycle import State
 from autoscaler.model.values import format_price, plural
+from autoscaler.service.identity import claim_for_cluster
 from autoscaler.service.location import Location
 from autoscaler.service.plugins import create_engine, create_provider, find_plugin, read_config, required_provider
 from autoscaler.service.state_folder import StateFolder
@@ -37,9 +39,20 @@ _LAST_CALLS_PATIENCE = 30.0
 def config_reader(source: Path | Mapping[str, Any], now: Callable[[], float] = time.monotonic) -> Callable[[], Config]:
     """A file is watched for edits. A dict is read once."""
     if isinstance(source, Path):
-        return ConfigWatcher(source, lambda text: parse_config(text, source, find_plugin), now).current
+        return _watcher(source, now).current
     config = read_config(source)
     return lambda: config
+
+
+def resumed_reader(path: Path, state_dir: Path | None) -> Callable[[], Config]:
+    """The same for a loop that may have run before, and may be starting while the file is being saved."""
+    watcher = _watcher(path, time.monotonic)
+    watcher.resume(StateFolder(watcher.current().settings.cluster_name, state_dir).path / "last-config")
+    return watcher.current
+
+
+def _watcher(path: Path, now: Callable[[], float]) -> ConfigWatcher:
+    return ConfigWatcher(path, lambda text: parse_config(text, path, find_plugin), now)
 
 
 class Service:
@@ -82,7 +95,7 @@ class Service:
     def run(self) -> None:
         """Ticks until `stop`, or until `down` revokes the lease. A new request is answered between two polls."""
         loop, poll_at = self.loop, time.monotonic()
-        while not (self._stopping.is_set() or loop.state.lease.is_revoked):
+        while not (self._stopping.is_set() or loop.state.is_revoked):
             started = time.monotonic()
             loop.tick_safely(poll=started >= poll_at)
             if self._recorder:
@@ -114,44 +127,58 @@ class Service:
         engine = create_engine(
             EngineContext(
                 *(config, self.folder.path, clock, node_url, token, self._is_booting, self._dry_run),
-                provider_has_queue=lambda: provider.has_queue,
+                provider_has_queue=lambda: any(each.has_queue for each in providers.values()),
             )
         )
         if engine:
             stack.callback(engine.close)
         secrets = engine.secrets if engine and not self._dry_run else dict
         software = engine.head_software if engine else lambda: None
-        location = Location(config, self.folder)
-        provider: Provider = create_provider(
-            ProviderContext(location.config, self.folder.path, clock, secrets, software)
-        )
-        stack.callback(provider.close)
-        (location.check if self._dry_run else location.keep)(provider.location())
+        providers: dict[str, Provider] = {}
+        locations = {}
+        for name, part in config.parts().items():
+            location = Location(part, self.folder)
+            providers[name] = create_provider(
+                ProviderContext(location.config, self.folder.path, clock, secrets, software)
+            )
+            stack.callback(providers[name].close)
+            locations[name] = dict(providers[name].location())
+            (location.check if self._dry_run else location.keep)(locations[name])
         try:
             self.loop = Loop(
-                self._read, provider, engine, ledger, clock, self._calls, adopt=self._adopt, dry_run=self._dry_run
+                self._read, providers, engine, ledger, clock, self._calls, adopt=self._adopt, dry_run=self._dry_run
             )
         except BadInput as error:
             raise BadInput(config.document.located(str(error), error.at) if error.at else str(error)) from None
         if refusal := self.loop.why_not_to_start():
             raise AutoscalerError(refusal)
         if not self._dry_run:
-            self._prepare_launches(provider, engine)
+            self._prepare_launches(engine)
         server.start(create_app(self.loop, token))
         stack.callback(self._wind_down)
         self.connection = Connection(server.url, token, self._certificate())
         entry = RunningLoop(
-            config.settings.cluster_name, server.url, str(own_folder.path), self._certificate(), self._dry_run
+            config.settings.cluster_name,
+            server.url,
+            str(own_folder.path),
+            self._certificate(),
+            self._dry_run,
+            os.path.realpath(config.document.source),
+            locations,
         )
         try:
             stack.enter_context(announced(entry))
         except OSError as error:
             log.warning("clients will need AUTOSCALER_ADDRESS and AUTOSCALER_TOKEN to find this loop: %s", error)
 
-    def _prepare_launches(self, provider: Provider, engine: Engine | None) -> None:
+    def _prepare_launches(self, engine: Engine | None) -> None:
         self.loop.before_launching(self._progress)
         # The first tick may buy minimums before the engine has answered, and those nodes need the head's versions too.
-        if engine and engine.head_software() and not provider.stops_nodes_on_exit:
+        if (
+            engine
+            and engine.head_software()
+            and not all(each.stops_nodes_on_exit for each in self.loop.providers.values())
+        ):
             with suppress(Exception):
                 engine.observe()
 
@@ -185,29 +212,25 @@ class Service:
             return
         loop.finish(_LAST_CALLS_PATIENCE)
         try:
-            if (self._terminate_on_exit or loop.provider.stops_nodes_on_exit) and not state.lease.is_anothers:
-                if ended := terminate_all(loop.provider, loop.ledger, loop.clock.now, state.ownership.owners):
-                    log.info("terminated %s, as the loop is stopping", plural(len(ended), "node"))
-            elif state.fleet.nodes and not state.lease.is_revoked:
+            is_ours = not any(each.lease.is_anothers for each in state.providers.values())
+            ending = [
+                name
+                for name, each in loop.providers.items()
+                if is_ours and (self._terminate_on_exit or each.stops_nodes_on_exit)
+            ]
+            if left := [
+                node for node in state.fleet.nodes.values() if node.provider not in ending and not state.is_revoked
+            ]:
                 message = "leaving %s running at %s; start the loop again, or run `autoscaler down`"
-                log.warning(message, plural(len(state.fleet.nodes), "node"), format_price(state.fleet.hourly_cost))
+                log.warning(message, plural(len(left), "node"), format_price(sum(node.offering.price for node in left)))
+            # Each is tried, whichever fails.
+            with ExitStack() as stack:
+                for name in ending:
+                    stack.callback(self._terminate_all, name)
         finally:
-            loop.release_lease(_LAST_CALLS_PATIENCE)
+            loop.release_leases(_LAST_CALLS_PATIENCE)
 
-
-def identity_of(config: Config) -> list[str | None]:
-    provider = required_provider(config)
-    return [config.settings.cluster_name, provider.name, getattr(provider.settings, "region", None)]
-
-
-def claim_for_cluster(ledger: Ledger, config: Config, folder: StateFolder) -> None:
-    """Under another name or provider the ledger's nodes would be missing from the listing, and so be forgotten."""
-    identity, stored = identity_of(config), ledger.fact("cluster")
-    if stored == identity:
-        return
-    if stored and ledger.read("nodes", lambda *_: None):
-        raise BadInput(
-            f"the state folder {folder.path} has running nodes of cluster {' '.join(filter(None, stored))}; "
-            "end them with `autoscaler down` and the old config, or choose another --state-dir"
-        )
-    ledger.write([("facts", "cluster", identity)])
+    def _terminate_all(self, name: str) -> None:
+        loop = self.loop
+        if ended := terminate_all(loop.providers[name], loop.ledger, loop.clock.now, loop.state.owners, name=name):
+            log.info("terminated %s, as the loop is stopping", plural(len(ended), "node"))

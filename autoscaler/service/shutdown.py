@@ -1,9 +1,10 @@
 """`autoscaler down`: stops every loop that can be reached, ends every instance, and sees that none comes back."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,15 +14,24 @@ from autoscaler.config.cluster import Config
 from autoscaler.control.journal import log
 from autoscaler.control.ledger import Ledger, LedgerError
 from autoscaler.control.ports.clock import Clock, SystemClock
-from autoscaler.control.ports.provider import TRIAL_OWNER, Instance, Misconfigured, Phase, ProviderContext
+from autoscaler.control.ports.provider import (
+    TRIAL_OWNER,
+    Instance,
+    Misconfigured,
+    Phase,
+    Provider,
+    ProviderContext,
+    Unreachable,
+)
 from autoscaler.control.state.backoff import FIRST_PAUSE
+from autoscaler.control.state.lease import Runs, epoch_fact
 from autoscaler.control.teardown import clear, revoke_lease, terminate_all
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.model.values import format_duration, plural
 from autoscaler.service.heads import cluster_of, stop_loop_on
+from autoscaler.service.identity import claim_for_cluster, may_be_for
 from autoscaler.service.location import Location
 from autoscaler.service.plugins import create_provider
-from autoscaler.service.runtime import claim_for_cluster, identity_of
 from autoscaler.service.state_folder import FolderInUse, StateFolder
 from autoscaler.service.stopping import stop_loops
 
@@ -43,47 +53,67 @@ class Shutdown:
     ) -> None:
         name, self._clock, self._sleep = config.settings.cluster_name, clock or SystemClock(), sleep
         self._config, self._loops = config, [loop for loop in running_loops() if not loop.dry_run]
-        named = (StateFolder(name, Path(loop.state_dir)) for loop in self._loops if loop.cluster_name == name)
-        self._running = [folder for folder in named if _may_be_for(folder, config)]
+        named = {loop: StateFolder(name, Path(loop.state_dir)) for loop in self._loops if loop.cluster_name == name}
+        running = {loop: folder for loop, folder in named.items() if _may_be_for(folder, config)}
+        self._running = list(running.values())
         # Without --state-dir, the ledger is that of the loop which runs, wherever it is.
         self._folder = self._running[0] if self._running and not state_dir else StateFolder(name, state_dir)
-        location = Location(config, self._folder)
-        self._provider = create_provider(ProviderContext(location.config, self._folder.path, self._clock))
-        location.check(self._provider.location())
-        self.cluster = cluster_of(config, self._folder, self._clock, sleep)
+        self._providers: dict[str, Provider] = {}
+        regions = []
+        for key, part in config.parts().items():
+            location = Location(part, self._folder, next((loop.locations.get(key) for loop in running), None))
+            self._providers[key] = create_provider(ProviderContext(location.config, self._folder.path, self._clock))
+            location.check(found := self._providers[key].location())
+            regions += [found["region"]] if "region" in found else []
+        self.where = f" in {' and '.join(dict.fromkeys(regions))}" if regions else ""
+        self.cluster = cluster_of(
+            config if config.settings.providers else location.config, self._folder, self._clock, sleep
+        )
 
     def instance_ids(self) -> list[str]:
-        return [each.id for each in self._alive()]
+        """Of several providers, one that does not answer must not keep the others' instances running."""
+        ids = []
+        for provider in self._providers.values():
+            with contextlib.suppress(*[Exception] * (len(self._providers) > 1)):
+                ids += [each.id for each in _alive(provider)]
+        return list(dict.fromkeys(ids))
 
     def head_ids(self) -> list[str]:
         cluster = self.cluster
         return [each.id for each in cluster.machine.heads()] if cluster and not cluster.is_this_machine else []
 
-    def carry_out(self) -> None:
-        """Whatever else fails, the instances are ended first."""
-        for loop in self._loops:
-            if Path(loop.state_dir) == self._folder.path and loop.cluster_name != self._config.settings.cluster_name:
-                raise BadInput(f"the state folder {loop.state_dir} belongs to cluster {loop.cluster_name}")
+    def carry_out(self) -> list[str]:
+        """Returns the ids that were ended. Whatever else fails, the instances are ended first."""
+        name, source = self._config.settings.cluster_name, os.path.realpath(self._config.document.source)
+        others = [loop for loop in self._loops if loop.cluster_name != name]
+        for loop in (loop for loop in others if Path(loop.state_dir) == self._folder.path):
+            raise BadInput(f"the state folder {loop.state_dir} belongs to cluster {loop.cluster_name}")
+        ended: list[str] = []
+        left = [
+            f"the loop of this file runs on as cluster {loop.cluster_name}; put that name back to end it"
+            for loop in others
+            if loop.config_file == source
+        ]
         with ExitStack() as stack:
-            stack.callback(self._provider.close)
-            left = self._end_heads(self.cluster) if self.cluster else []
+            left += self._end_heads(self.cluster) if self.cluster else []
             has_stopped = stop_loops([self._folder, *self._running])
             ledger, in_use = self._ledger(stack)
-            has_lease, is_held_elsewhere = self._revoke(ledger, left)
-            if in_use and not has_lease:
-                raise AutoscalerError(f"{in_use}, out of this command's reach; stop it there first")
             # The instances of a loop whose ledger had been deleted look like another's.
             are_known = has_stopped and ledger.fact("owner") is None
-            is_doubtful = is_held_elsewhere if has_lease else not are_known and self._has_anothers_instances(ledger)
-            terminate_all(self._provider, ledger, self._clock.now, sleep=self._sleep)
-            if is_doubtful:
-                left += self._watch(ledger, has_lease)
-            if left:
+            endings = [
+                _Ending(self._config, key, stack.enter_context(closing(provider)), ledger, self._clock, self._sleep)
+                for key, provider in self._providers.items()
+            ]
+            is_revoked = any([each.revoke() for each in endings])  # noqa: C419 (every lease is revoked)
+            if in_use and not is_revoked:
+                raise AutoscalerError(f"{in_use}, out of this command's reach; stop it there first")
+            for each in endings:
+                ended += each.end_instances(are_known or (is_revoked and not each.has_lease))
+            if left := left + [problem for each in endings for problem in each.left]:
                 raise AutoscalerError("\n".join(left))
-            self._remove_what_is_stored(has_lease)
-
-    def _alive(self) -> list[Instance]:
-        return [each for each in self._provider.list() if each.phase not in (Phase.ENDING, Phase.ENDED)]
+            for each in endings:
+                each.remove_what_is_stored()
+        return ended
 
     def _end_heads(self, cluster: "Cluster") -> list[str]:
         """First, since a head's service would start its loop again."""
@@ -101,7 +131,7 @@ class Shutdown:
         """One in memory if the folder cannot be had. Also who has it, if that is a process that cannot be seen."""
         try:
             stack.enter_context(self._folder.locked(patience=_EXIT_TAKES))
-            ledger = stack.enter_context(contextlib.closing(Ledger(self._folder.ledger)))
+            ledger = stack.enter_context(closing(Ledger(self._folder.ledger)))
             claim_for_cluster(ledger, self._config, self._folder)
             clear(ledger, "requests", "failures")
         except FolderInUse as in_use:
@@ -115,51 +145,94 @@ class Shutdown:
             return Ledger(), None
         return ledger, None
 
-    def _revoke(self, ledger: Ledger, left: list[str]) -> tuple[bool, bool]:
-        """Whether there is a lease, and whether a loop that this ledger does not know had it."""
+
+class _Ending:
+    """Of the cluster on one provider."""
+
+    def __init__(
+        self,
+        config: Config,
+        name: str,
+        provider: Provider,
+        ledger: Ledger,
+        clock: Clock,
+        sleep: Callable[[float], None],
+    ) -> None:
+        self._config, self._name, self._provider, self._ledger = config, name, provider, ledger
+        self._clock, self._sleep = clock, sleep
+        self.has_lease = self._is_held_elsewhere = False
+        self.left: list[str] = []  # what may still cost money
+
+    def revoke(self) -> bool:
         try:
             lease = self._provider.read_lease()
-            if lease is not None and revoke_lease(self._provider):
-                return True, lease.holder not in ("", *(ledger.fact("runs") or ()))
-        except Misconfigured:
-            pass
+            self._is_held_elsewhere = lease is not None and lease.holder not in ("", *Runs(self._ledger).earlier)
+            self.has_lease = lease is not None and revoke_lease(self._provider)
         except AutoscalerError as error:
-            left.append(f"a loop on another machine may buy again, as the lease could not be revoked: {error}")
-        return False, False
+            problem = f"a loop on another machine may buy again, as the lease could not be revoked: {error}"
+            is_unknown = isinstance(error, Unreachable) and not self._ledger.fact(epoch_fact(self._name))
+            if is_unknown:
+                log.warning("%s", problem)
+            elif self._is_held_elsewhere or isinstance(error, Unreachable) or not isinstance(error, Misconfigured):
+                self._leave(problem)
+        return self.has_lease
 
-    def _has_anothers_instances(self, ledger: Ledger) -> bool:
-        own = {ledger.fact("owner"), *(ledger.fact("adopted_owners") or ()), TRIAL_OWNER}
-        with contextlib.suppress(AutoscalerError):
-            return any(each.owner not in own for each in self._alive()) and not self._provider.stops_nodes_on_exit
-        return False
-
-    def _watch(self, ledger: Ledger, has_lease: bool) -> list[str]:
-        """With a lease only a launch that was under way can still land. With none, a loop shows by buying again."""
-        # A loop backs off when its new nodes end.
-        to_buy_again = FIRST_PAUSE + min(_TICKS_TO_BUY_AGAIN * self._config.settings.interval, _LONGEST_WATCH)
-        seconds = min(self._provider.listing_lag, _LONGEST_WATCH) if has_lease else to_buy_again
-        log.info("another loop has run this cluster; watching for %s for more instances", format_duration(seconds))
-        self._sleep(seconds)
-        again = terminate_all(self._provider, ledger, self._clock.now, sleep=self._sleep)
-        if has_lease and (lease := self._provider.read_lease()) and lease.holder:
-            return ["a loop has been started again, perhaps by a service, and will buy; stop it, and run this again"]
-        if again and not has_lease:
-            bought = f"{plural(len(again), 'more instance')}, such as {again[0]}"
-            return [f"a loop that this command cannot reach has bought {bought}; stop it, and run this again"]
-        return []
-
-    def _remove_what_is_stored(self, has_lease: bool) -> None:
+    def end_instances(self, are_loops_stopped: bool) -> list[str]:
         try:
-            if has_lease:
+            is_doubtful = self._is_held_elsewhere if self.has_lease else not are_loops_stopped and self._has_anothers()
+            ended = self._terminate_all()
+            return ended + (self._watch() if is_doubtful else [])
+        except AutoscalerError as error:
+            self._leave(str(error))
+            return []
+
+    def remove_what_is_stored(self) -> None:
+        try:
+            if self.has_lease:
                 self._provider.remove_lease()
             self._provider.remove_secrets()
         except AutoscalerError as error:
             if self._config.engine:
                 log.warning("%s", error)
 
+    def _leave(self, problem: str) -> None:
+        self.left.append(f"{self._name}: {problem}" if self._config.further_providers else problem)
+
+    def _terminate_all(self) -> list[str]:
+        name = self._name if self._config.further_providers else None
+        return terminate_all(self._provider, self._ledger, self._clock.now, sleep=self._sleep, name=name)
+
+    def _has_anothers(self) -> bool:
+        own = {self._ledger.fact("owner"), *(self._ledger.fact("adopted_owners") or ()), TRIAL_OWNER}
+        with contextlib.suppress(AutoscalerError):
+            return (
+                any(each.owner not in own for each in _alive(self._provider)) and not self._provider.stops_nodes_on_exit
+            )
+        return False
+
+    def _watch(self) -> list[str]:
+        """With a lease only a launch that was under way can still land. With none, a loop shows by buying again."""
+        # A loop backs off when its new nodes end.
+        to_buy_again = FIRST_PAUSE + min(_TICKS_TO_BUY_AGAIN * self._config.settings.interval, _LONGEST_WATCH)
+        seconds = min(self._provider.listing_lag, _LONGEST_WATCH) if self.has_lease else to_buy_again
+        log.info("another loop has run this cluster; watching for %s for more instances", format_duration(seconds))
+        self._sleep(seconds)
+        again = self._terminate_all()
+        if self.has_lease and (lease := self._provider.read_lease()) and lease.holder:
+            self._leave(
+                "a loop has been started again, perhaps by a service, and will buy; stop it, and run this again"
+            )
+        elif again and not self.has_lease:
+            bought = f"{plural(len(again), 'more instance')}, such as {again[0]}"
+            self._leave(f"a loop that this command cannot reach has bought {bought}; stop it, and run this again")
+        return again
+
+
+def _alive(provider: Provider) -> list[Instance]:
+    return [each for each in provider.list() if each.phase not in (Phase.ENDING, Phase.ENDED)]
+
 
 def _may_be_for(folder: StateFolder, config: Config) -> bool:
-    """A loop of the same name in another region or on another provider runs another cluster."""
-    with contextlib.suppress(LedgerError), contextlib.closing(Ledger.copy_of(folder.ledger)) as ledger:
-        return ledger.fact("cluster") in (None, identity_of(config))
+    with contextlib.suppress(LedgerError), closing(Ledger.copy_of(folder.ledger)) as ledger:
+        return may_be_for(ledger, config)
     return True

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoscaler.config.cluster import Config
@@ -18,6 +18,7 @@ from autoscaler.model.errors import AutoscalerError, BadInput, describe_error, d
 from autoscaler.model.values import format_duration, format_price
 from autoscaler.providers.node_logs import START_WORKER, failure_in
 from autoscaler.providers.progress import LogSteps, Report
+from autoscaler.service.offline import resolve_types
 from autoscaler.service.plugins import create_engine, create_provider
 from autoscaler.service.state_folder import StateFolder
 
@@ -55,6 +56,9 @@ class Trial:
             raise BadInput("\n".join(self._config.obstacles))
         with ExitStack() as stack:
             engine = self._engine = self._observed_engine(stack)
+            if self._config.settings.providers:
+                chosen = chosen_type(resolve_types(self._config, online=True).types, type_name)
+                self._config, type_name = self._config.parts()[chosen.provider], chosen.name
             secrets, software = (engine.secrets, engine.head_software) if engine else (dict, lambda: None)
             self._provider = create_provider(
                 ProviderContext(self._config, self._folder, self._clock, secrets, software)
@@ -105,11 +109,11 @@ class Trial:
     def _launch(self, kind: InstanceType) -> tuple[str, float]:
         # In case this command is killed.
         script = f"(sleep {_ENDS_ITSELF_AFTER}; kill $$) </dev/null &>/dev/null &\n"
-        script += self._engine.join_script(kind) if self._engine else "wait"
         refusal = None
         for offering in kind.offerings:
+            joining = self._engine.join_script(replace(kind, bought_as=offering)) if self._engine else "wait"
             self._report.begin(f"launch one {kind.name}, {offering}, at {format_price(offering.price)}")
-            self._token, request = uuid.uuid4().hex, self._provider.prepare(kind, offering, script)
+            self._token, request = uuid.uuid4().hex, self._provider.prepare(kind, offering, script + joining)
             order = Order(self._token, TRIAL_OWNER, kind.name, kind.fingerprint, offering, 1, request)
             try:
                 self._ids = [each.id for each in self._provider.launch(order)]

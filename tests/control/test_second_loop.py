@@ -56,7 +56,7 @@ class TestWithALease:
     def test_a_loop_that_stops_frees_it_at_once(self, world):
         world.edit(types("s"))
         world.tick()
-        world.loop.release_lease(0)
+        world.loop.release_leases(0)
         other = world.second_loop()
         other.request(1, CPU=4)
         other.tick()
@@ -163,7 +163,7 @@ class TestWithALease:
         world.cloud.lease = Lease() if is_removed else world.cloud.lease
         together(700, world, other)
         assert (world.alive(), world.requests.all()) == ([], {})
-        assert world.loop.state.lease.is_revoked and other.loop.state.lease.is_revoked
+        assert world.loop.state.is_revoked and other.loop.state.is_revoked
         world.restart()
         together(10, world, other)
         assert len(world.alive()) == 4

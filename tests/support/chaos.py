@@ -5,6 +5,7 @@ import itertools
 import random
 import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -12,7 +13,7 @@ import yaml
 from autoscaler.control.decision import Gate
 from autoscaler.control.ledger import LedgerError
 from autoscaler.control.ports.engine import Member
-from autoscaler.control.ports.provider import Misconfigured
+from autoscaler.control.ports.provider import Misconfigured, Notice
 from autoscaler.model.amounts import Resources
 from autoscaler.service.runtime import config_reader
 from tests.support.chaos_faults import (
@@ -31,7 +32,22 @@ STEP = 30
 PATIENCE = 12 * 3600  # longer than any back-off
 SHAPES = [{"CPU": 1}, {"CPU": 3, "memory": "9GiB"}, {"CPU": 4}, {"CPU": 10}, {"CPU": 2, "GPU": 1}, {"GPU": 2}]
 NEVER_FITS = {"GPU": 99}
-OUTAGES = ("list", "observe", "launch", "terminate", "drain", "ledger", "resolve", "lease", "", "", "", "", "")
+OUTAGES = (
+    "list",
+    "observe",
+    "launch",
+    "terminate",
+    "drain",
+    "ledger",
+    "resolve",
+    "lease",
+    "campus",
+    "cloud",
+    "",
+    "",
+    "",
+    "",
+)
 
 
 class Violation(BaseException):
@@ -51,7 +67,12 @@ class Chaos:
         self.has_lease, self.lies_about_phases = self._chance(0.5), self._chance(0.5)
         self.second_at = rng.choice((None, None, None, 0, rng.randrange(STORMY_TICKS)))
         cloud_class = MovingMarketWithLease if self.has_lease else MovingMarket
-        self.world = world = World(**self._settings(), ledger=self._ledger(0), interval=STEP, cloud_class=cloud_class)
+        self.sites = {name: rng.choice(("campus", "cloud")) for name in TYPES} if self._chance(0.3) else {}
+        settings = self._settings() | ({"providers": {"campus": "local", "cloud": "local"}} if self.sites else {})
+        self.world = world = World(**settings, ledger=self._ledger(0), interval=STEP, cloud_class=cloud_class)
+        for site in world.sites.values():
+            site.type_names = {name for name, where in self.sites.items() if where == site.name}
+            site.fault = partial(self._site_fault, site.name)
         self.loops, self.actor = [world], world
         cloud, engine = world.cloud, world.engine
         cloud.visible_after, cloud.shutdown, cloud.boot = (rng.choice(times) for times in ((0, 50), (0, 90), (20, 120)))
@@ -163,12 +184,17 @@ class Chaos:
             if call != "ledger":
                 raise ConnectionError(call)
 
+    def _site_fault(self, site, call, moment):
+        if self.stormy and site in self.outage:
+            raise ConnectionError(site)
+
     def _list(self):
         """Between two wrong listings a loop sees a true one."""
         listing, state = self._true["list"](), self.actor.loop.state
-        lied_at, seen = self._lied_at.get(state), state.listing.listed_at
+        listed = state.providers[self.world.cloud.listing_for].listing
+        lied_at, seen = self._lied_at.get(listed), listed.listed_at
         if (lied_at is None or (seen and seen[-1] > lied_at)) and self._strikes("wrong", 2):
-            self._lied_at[state] = state.timers.now
+            self._lied_at[listed] = state.timers.now
             return wrong_listing(self.random, listing, self.lies_about_phases)
         return listing
 
@@ -190,10 +216,13 @@ class Chaos:
                 "market": rng.choice(("on-demand", "both")),
                 "subnets": rng.choice(([], ["a", "b"])),
                 "node_config": {"ImageId": rng.choice(("one", "one", "one", "two", "broken"))},
+                "prepaid": rng.choice((0, 0, 0, 1)),
+                "provider": self.sites.get(name),
             }
             for name in rng.sample(sorted(TYPES), rng.randint(1, 4))
         }
         limits = {"max_workers": rng.choice((None, 4, 10)), "max_hourly_cost": rng.choice((None, 2.5, 12))}
+        limits["max_resources"] = rng.choice(({}, {}, {"CPU": 24}, {"GPU": 2}))
         return {
             "catalogue": catalogue,
             "idle_timeout": rng.choice((30, 300, "auto")),
@@ -223,6 +252,8 @@ class Chaos:
             victim = rng.choice(ours)
             if self._chance(0.3):
                 victim.silent = True
+            elif self._chance(0.2):
+                cloud.pending_notices.append(Notice(victim.id, "rebalance advice", is_advice=True))
             else:
                 cloud.reclaim(victim.id, notice=rng.choice((0, 120)))
         if self.stranger is None and self._ours() and self._chance(0.02):
@@ -266,10 +297,15 @@ class Chaos:
         catalogue = self.world.written["available_instance_types"]
         images = {name: entry["node_config"]["ImageId"].replace("broken", "one") for name, entry in catalogue.items()}
         mended = {
-            name: {**catalogue.get(name, entry), "max_workers": None, "node_config": {"ImageId": images.get(name)}}
+            name: {
+                **catalogue.get(name, entry),
+                "max_workers": None,
+                "node_config": {"ImageId": images.get(name)},
+                "provider": self.sites.get(name),
+            }
             for name, entry in TYPES.items()
         }
-        self._edit(1.0, catalogue=mended, max_workers=None, max_hourly_cost=None)
+        self._edit(1.0, catalogue=mended, max_workers=None, max_hourly_cost=None, max_resources={})
 
     # Invariants
 
@@ -323,14 +359,15 @@ class Chaos:
         is_all_known = len(tracked) == len(self.world.loop.view.nodes)
         return is_all_known and +minimum == actual and tracked == healthy == {machine.id for machine in self._ours()}
 
-    def _check_holder(self):
-        holds = not self.has_lease or self.world.cloud.lease.holder == self.actor.loop.state.lease.holder
-        require(holds, "a loop acted without the lease")
+    def _check_holder(self, order):
+        if self.has_lease and (site := self.sites.get(order.type_name, "")) != "campus":
+            holder = self.actor.loop.state.providers[site].lease.holder
+            require(self.world.cloud.lease.holder == holder, "a loop acted without the lease")
 
     def _check_termination(self, machine):
-        self._check_holder()
+        self._check_holder(machine.order)
         require(machine is not self.stranger, "a stranger's instance was terminated")
-        require(machine.order.owner in self.actor.loop.state.ownership.owners, "a stranger's instance was terminated")
+        require(machine.order.owner in self.actor.loop.state.owners, "a stranger's instance was terminated")
         require(not machine.tasks, f"{machine.id} was terminated while busy")
 
     def _on_launch(self, call):
@@ -344,7 +381,7 @@ class Chaos:
         return launch
 
     def _create(self, order):
-        self._check_holder()
+        self._check_holder(order)
         orders = self.actor.ledger.read("launches", lambda _, row: row)
         require(order.token in orders, "an instance was launched that the ledger does not know of")
         machine = self._true["create"](order)
@@ -357,9 +394,21 @@ class Chaos:
 def _within_limits(config, fleet, type_name):
     """At list prices, which the market never goes below."""
     kind = next((kind for kind in config.types if kind.name == type_name), None)
+    counts, prepaid = Counter(order.type_name for order in fleet), {each.name: each.prepaid for each in config.types}
+    paid = not fleet[-1].offering.prepaid
     bounds = (
         (kind.max_workers if kind else 0, sum(order.type_name == type_name for order in fleet)),
         (config.settings.max_workers, len(fleet)),
-        (config.settings.max_hourly_cost, sum(TYPES[order.type_name]["price"] for order in fleet) - 1e-6),
+        (
+            config.settings.max_hourly_cost,
+            sum(TYPES[name]["price"] * max(0, n - prepaid.get(name, 1)) for name, n in counts.items()) - 1e-6
+            if paid
+            else 0,
+        ),
+        *(
+            (most, sum(Resources.parse(TYPES[name]["resources"]).get(key, 0) * n for name, n in counts.items()))
+            for key, most in config.settings.max_resources.items()
+            if key in TYPES[type_name]["resources"]
+        ),
     )
     return all(most is None or actual <= most for most, actual in bounds)

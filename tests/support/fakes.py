@@ -52,7 +52,7 @@ class FakeCloud(Provider):
     def __init__(self, clock):
         self.clock = clock
         self.machines = {}
-        self.boot = 60
+        self.boot, self.listing_for = 60, ""
         self.visible_after = 0
         self.listing_lag = 60
         self.shutdown = 0
@@ -244,3 +244,48 @@ class FakeEngine(Engine):
 
 def _bundles(tasks):
     return tuple(Counter(task.shape for task in tasks).items())
+
+
+class Site(Provider):
+    """One of several providers: the part of a fake cloud that has this provider's types."""
+
+    def __init__(self, name, cloud, type_names):
+        self.name, self.cloud, self.type_names, self.listing_lag = name, cloud, type_names, cloud.listing_lag
+        self.fault = lambda call, moment: None
+
+    def resolve(self, config):
+        self.fault("resolve", "before")
+        return self.cloud.resolve(config)
+
+    def prepare(self, kind, offering, join_script):
+        return self.cloud.prepare(kind, offering, join_script)
+
+    def launch(self, order):
+        assert order.type_name in self.type_names, "a type was ordered from another provider"
+        self.fault("launch", "before")
+        return self.cloud.launch(order)
+
+    def list(self):
+        self.fault("list", "before")
+        self.cloud.listing_for = self.name
+        return [each for each in self.cloud.list() if each.type_name in self.type_names]
+
+    def terminate(self, ids):
+        self.fault("terminate", "before")
+        self.cloud.terminate([key for key in ids if self._has(key)])
+
+    def notices(self):
+        notices = self.cloud.notices()
+        self.cloud.pending_notices += [each for each in notices if not self._has(each.instance_id)]
+        return [each for each in notices if self._has(each.instance_id)]
+
+    def _has(self, machine_id):
+        return machine_id in self.cloud.machines and self.cloud.machines[machine_id].order.type_name in self.type_names
+
+
+class SiteWithLease(Site):
+    def read_lease(self):
+        return self.cloud.read_lease()
+
+    def replace_lease(self, old, new):
+        return self.cloud.replace_lease(old, new)

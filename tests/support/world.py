@@ -12,7 +12,7 @@ from autoscaler.model.amounts import Resources
 from autoscaler.model.catalogue import Offering
 from autoscaler.model.demand import Request, Shape
 from autoscaler.service.plugins import read_config
-from tests.support.fakes import FakeCloud, FakeEngine, Task
+from tests.support.fakes import FakeCloud, FakeEngine, Site, SiteWithLease, Task
 
 TYPES = {
     "s": {"resources": {"CPU": 4, "memory": "16GiB"}, "price": 0.20},
@@ -98,11 +98,20 @@ class World:
         self.written = {"idle_timeout": 300, "available_instance_types": catalogue or types("s"), **settings}
         self.config = read_config(self.written)
         self._read = read or (lambda: self.config)
+        # Of several providers the last has the cloud's lease, if it keeps one.
+        self.sites = {
+            name: (SiteWithLease if name == list(self.config.providers)[-1] else Site)(
+                name, self.cloud, {each.name for each in part.types}
+            )
+            for name, part in (self.config.parts() if "providers" in settings else {}).items()
+        }
         self.restart()
 
     def restart(self, calls=None, **options):
         """As after `kill -9`: nothing survives but the ledger."""
-        self.loop = Loop(self._read, self.cloud, self.engine, self.ledger, self.loop_clock, calls or Calls(), **options)
+        self.loop = Loop(
+            self._read, self.sites or self.cloud, self.engine, self.ledger, self.loop_clock, calls or Calls(), **options
+        )
 
     @property
     def requests(self):

@@ -37,8 +37,9 @@ def decide(
     cluster = chosen.cluster
     snapshot = idle_timeout.with_idle_timeouts(cluster, input_for_planner(cluster), timers)
     plan, memory = plan_without_doubtful(cluster, snapshot, memory, planner, timers)
-    gate = gates.on_launches(cluster, timers)
-    may_optimise = gate is None and cluster.observation is not None and cluster.listing_is_fresh
+    shut = gates.on_launches(cluster, timers)
+    is_any_open = any(not shut[name] and access.is_fresh for name, access in cluster.providers.items())
+    may_optimise = is_any_open and cluster.observation is not None
     plan = provisioning.with_unusable_types(cluster, upsized(cluster, snapshot, plan) if may_optimise else plan)
 
     successors, outdated, drift_paused = drift.successors(cluster, snapshot, plan, may_optimise)
@@ -59,12 +60,12 @@ def decide(
     chosen.consider(moves)
     chosen.consider(unhealthy.overdue(chosen.cluster, timers))
 
-    held_up = provisioning.held_up(cluster, plan, gate)
-    resend, abandon = provisioning.settle_unanswered(cluster, snapshot, gate is None, timers)
+    held_up = provisioning.held_up(cluster, plan, shut)
+    resend, abandon = provisioning.settle_unanswered(cluster, snapshot, shut, timers)
     return Decision(
         snapshot=snapshot,
         plan=plan,
-        orders=() if gate else provisioning.orders_for(cluster, [*purchases, *successors]),
+        orders=provisioning.orders_for(cluster, [*purchases, *successors], shut),
         resend=resend,
         abandon=abandon,
         disruptions=tuple(chosen.taken),

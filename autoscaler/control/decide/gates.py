@@ -14,22 +14,26 @@ def is_blind_too_long(cluster: ClusterSnapshot, timers: Timers) -> bool:
     return limit is not None and cluster.blind_since is not None and timers.passed(cluster.blind_since + limit)
 
 
-def on_launches(cluster: ClusterSnapshot, timers: Timers) -> Gate | None:
-    gates = {
-        Gate.RIVAL: cluster.yields_to_rival,
-        Gate.NO_LEASE: cluster.lacks_lease,
-        Gate.PAUSED: cluster.paused,
-        Gate.BLIND: is_blind_too_long(cluster, timers),
-        Gate.NOT_LISTED: not cluster.listed_at or cluster.listed_at[-1] < cluster.leased_since,
-    }
-    return next((gate for gate, is_shut in gates.items() if is_shut), None)
+def on_launches(cluster: ClusterSnapshot, timers: Timers) -> dict[str, Gate | None]:
+    """By provider. At the start each waits for all, any of which may have nodes, or be the cheapest."""
+    have_answered, found = all(each.has_answered for each in cluster.providers.values()), {}
+    for name, access in cluster.providers.items():
+        gates = {
+            Gate.RIVAL: cluster.yields_to_rival,
+            Gate.NO_LEASE: cluster.lacks_lease or access.lacks_lease,
+            Gate.PAUSED: cluster.paused,
+            Gate.BLIND: is_blind_too_long(cluster, timers),
+            Gate.NOT_LISTED: not (access.is_listed and have_answered),
+        }
+        found[name] = next((gate for gate, is_shut in gates.items() if is_shut), None)
+    return found
 
 
 def on_disruption(
     cluster: ClusterSnapshot, node: Node, disruption: Disruption, requests_wait: bool, timers: Timers
 ) -> Gate | None:
-    reason = disruption.why.reason
-    if cluster.lacks_lease:
+    reason, access = disruption.why.reason, cluster.providers[node.provider]
+    if cluster.lacks_lease or access.lacks_lease:
         return Gate.NO_LEASE
     if disruption.action is Action.KEEP and node.state is not State.DRAINING:
         return None if cluster.can_uncordon or node.cordoned is False else Gate.CORDON_IS_FINAL
@@ -40,7 +44,7 @@ def on_disruption(
     gates = {
         Gate.ENGINE_SILENT: cluster.observation is None,
         Gate.PAUSED: cluster.paused and reason is not Reason.MANUAL,
-        Gate.LISTING_FAILS: not cluster.listing_is_fresh and reason not in ABSENT,
+        Gate.LISTING_FAILS: not access.is_fresh and reason not in ABSENT,
         Gate.ADOPTED: reason is Reason.NOT_JOINED
         and node.bought.reason is Reason.ADOPTED
         and cluster.has_engine

@@ -1,7 +1,7 @@
 """Turns purchases into orders, and settles the orders that have no answer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from autoscaler.control.decision import Gate, NewOrder, Purchase
@@ -19,6 +19,8 @@ LARGEST_ORDER = 500
 MOST_OPEN_ORDERS, _MOST_ORDERS_OF_A_TYPE = 64, 4
 FIRST_REPLAY_AFTER = 10.0  # a call that timed out here may still be running there
 LONGEST_REPLAY_PAUSE = 120.0
+
+Gates = Mapping[str, Gate | None]  # by provider
 
 
 def with_unusable_types(cluster: ClusterSnapshot, plan: Plan) -> Plan:
@@ -42,17 +44,18 @@ def awaited_jobs(cluster: ClusterSnapshot, plan: Plan) -> frozenset[str]:
     )
 
 
-def held_up(cluster: ClusterSnapshot, plan: Plan, gate: Gate | None) -> dict[str, str]:
+def held_up(cluster: ClusterSnapshot, plan: Plan, shut: Gates) -> dict[str, str]:
     choices = cluster.offers.choices
     return {
         launch.type_name: gate or f"waiting for spot: {choices[launch.type_name].why_not}"
         for launch in plan.launch
-        if gate or launch.offering in choices[launch.type_name].awaited
+        if (gate := shut[cluster.provider_of(launch.type_name)]) or launch.offering in choices[launch.type_name].awaited
     }
 
 
-def orders_for(cluster: ClusterSnapshot, purchases: Sequence[Purchase]) -> tuple[NewOrder, ...]:
+def orders_for(cluster: ClusterSnapshot, purchases: Sequence[Purchase], shut: Gates) -> tuple[NewOrder, ...]:
     """What is beyond the bounds of one tick is planned again on the next."""
+    purchases = [each for each in purchases if not shut[cluster.provider_of(each.launch.type_name)]]
     on_trial = next((p.launch.type_name for p in purchases if p.launch.type_name in cluster.offers.shared_trial), None)
     alike: dict[tuple[str, Offering, bool], list[Purchase]] = {}
     for purchase in purchases:
@@ -78,29 +81,37 @@ def orders_for(cluster: ClusterSnapshot, purchases: Sequence[Purchase]) -> tuple
         nodes_left -= len(wanted)
         for batch in (tuple(wanted[start : start + size]) for start in range(0, len(wanted), size)):
             why = Why(batch[0].reason, _describe(node_type, offering, batch, "" if is_a_try else choice.why_not))
-            orders.append(NewOrder(node_type, offering, batch, why, is_a_try or offering in choice.retried))
+            orders.append(
+                NewOrder(
+                    cluster.provider_of(name), node_type, offering, batch, why, is_a_try or offering in choice.retried
+                )
+            )
     return tuple(orders)
 
 
 def settle_unanswered(
-    cluster: ClusterSnapshot, snapshot: Snapshot, may_launch: bool, timers: Timers
+    cluster: ClusterSnapshot, snapshot: Snapshot, shut: Gates, timers: Timers
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The orders to send again, and those to abandon. Each is first looked for in listings that began after it."""
     if not cluster.open_orders:
         return (), ()
     timers.look_again()
-    resend, abandon, listed_at, budget = [], [], cluster.listed_at, Budget(snapshot)
-    may_launch = may_launch and not (budget.over_node_limit() or budget.over_cost_limit())
-    confirmed_at = listed_at[0] if len(listed_at) == LISTINGS_TO_CONFIRM else -math.inf
+    resend, abandon, budget = [], [], Budget(snapshot)
+    is_within_limits = not (budget.over_node_limit() or budget.over_cost_limit())
     for each in cluster.unanswered:
+        listed_at, may_launch = cluster.providers[each.provider].listed_at, is_within_limits and not shut[each.provider]
+        confirmed_at = listed_at[0] if len(listed_at) == LISTINGS_TO_CONFIRM else -math.inf
         order, since = each.order, each.created_at if each.unknown_since is None else each.unknown_since
         pause = min(LONGEST_REPLAY_PAUSE, FIRST_REPLAY_AFTER * 2 ** min(each.attempts - 1, 10))
         node_type, is_hung = cluster.catalogue.resolved(order.type_name), order.token in cluster.hung_orders
         # A call that hangs may launch at any age, and only a replay can settle whether it will.
         is_open = is_hung or (len(each.waiting) == order.count and not each.is_expired(cluster.now))
+        is_open &= not cluster.offers.passed_over.intersection(each.waiting)
         if each.waiting and is_open and may_launch and node_type and not budget.over_type_limit(node_type):
             resend += [order.token] if listed_at[-1] >= since + pause else []
-        elif not each.waiting or (not is_hung and confirmed_at >= since + max(pause, cluster.listing_lag)):
+        elif not each.waiting or (
+            not is_hung and confirmed_at >= since + max(pause, cluster.providers[each.provider].lag)
+        ):
             abandon.append(order.token)
     return tuple(resend), tuple(abandon)
 

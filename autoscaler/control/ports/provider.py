@@ -158,6 +158,10 @@ class Misconfigured(Rejected):
         self.scope = scope
 
 
+class Unreachable(Misconfigured):
+    """The lease's store has not answered since the start. A loop that has never held the lease does without it."""
+
+
 class Provider(ABC):
     """All but `prepare` and `listed_head` are called off the loop's thread, several at a time, and may block."""
 

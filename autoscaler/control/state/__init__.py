@@ -20,19 +20,22 @@ from autoscaler.control.records import StoredRequest
 from autoscaler.control.state.availability import Availability
 from autoscaler.control.state.catalogue import CatalogueState
 from autoscaler.control.state.fleet import Fleet
-from autoscaler.control.state.lease import LeaseState
+from autoscaler.control.state.lease import LeaseState, Runs
 from autoscaler.control.state.listing import Listing
 from autoscaler.control.state.members import Members
 from autoscaler.control.state.orders import Orders
 from autoscaler.control.state.overrides import Overrides
 from autoscaler.control.state.ownership import Ownership
 from autoscaler.control.state.prices import Prices
+from autoscaler.control.state.providers import ProviderState
 from autoscaler.control.state.removals import Removals
 from autoscaler.control.state.requests import Requests
 from autoscaler.control.state.usage import UsageHistory
 from autoscaler.control.timers import Timers
 from autoscaler.model.demand import describe_bundles
 from autoscaler.model.values import format_duration
+
+_OUTAGE = 60.0
 
 
 class ClusterState:
@@ -41,7 +44,7 @@ class ClusterState:
         config: Config,
         ledger: Ledger,
         clock: Clock,
-        provider: Provider,
+        providers: Mapping[str, Provider],
         engine: Engine | None,
         *,
         adopt: bool,
@@ -49,15 +52,23 @@ class ClusterState:
     ) -> None:
         self.timers, self.journal = timers, journal = Timers(clock.now()), Journal(ledger, clock)
         self.requests, self.overrides = Requests(ledger, clock), Overrides(ledger)
-        self.fleet = fleet = Fleet(ledger, journal, timers)
+        self.fleet = fleet = Fleet(list(providers), ledger, journal, timers)
         self.catalogue = catalogue = CatalogueState(config, ledger, journal, timers)
         self.availability = availability = Availability(catalogue, ledger, journal, timers)
-        self.ownership = Ownership(config.settings.cluster_name, ledger, journal, adopt or dry_run)
-        is_kept = type(provider).read_lease is not Provider.read_lease and not dry_run
-        self.lease, self.usage = LeaseState(ledger, journal, timers, is_kept, adopt), UsageHistory()
+        self.usage, runs, owner = UsageHistory(), Runs(ledger), ledger.owner()
+        self.owners = {owner, *(ledger.fact("adopted_owners") or ())}
         self.members = Members(engine, fleet, catalogue, availability, self.usage, journal, timers)
-        self.listing = Listing(provider.listing_lag, fleet, catalogue, availability, self.ownership, journal, timers)
-        self.orders = Orders(self.ownership.owner, fleet, availability, journal, timers)
+        self.providers: dict[str, ProviderState] = {}
+        for name, provider in providers.items():
+            own = journal.about(name) if len(providers) > 1 else journal
+            is_kept = type(provider).read_lease is not Provider.read_lease and not dry_run
+            ownership = Ownership(config.settings.cluster_name, owner, self.owners, own, adopt or dry_run)
+            listing = Listing(name, provider.listing_lag, fleet, catalogue, availability, ownership, own, timers)
+            self.providers[name] = ProviderState(
+                LeaseState(name, runs, ledger, own, timers, is_kept, adopt), ownership, listing
+            )
+        self._requests_at_start = list(self.requests.all().values())
+        self.orders = Orders(owner, fleet, availability, journal, timers)
         self.removals = Removals(fleet, catalogue, availability, self.members, journal, timers)
         self._prices = Prices(fleet)
         self.live_requests: dict[str, StoredRequest] = {}
@@ -65,9 +76,9 @@ class ClusterState:
         self._ledger_error: str | None = None
         self._handlers: dict[str, Callable[[Result], None]] = {
             "resolve": catalogue.resolved,
-            "lease": self.lease.answered,
-            "list": self.listing.listed,
-            "notices": self.listing.noticed,
+            "lease": lambda result: self.providers[result.key].lease.answered(result),
+            "list": lambda result: self.providers[result.key].listing.listed(result),
+            "notices": lambda result: self.providers[result.key].listing.noticed(result),
             "observe": self.members.observed,
             "launch": self.orders.answered,
             "cordon": self.removals.cordoned,
@@ -80,9 +91,25 @@ class ClusterState:
     def settings(self) -> ConfigFile:
         return self.catalogue.config.settings
 
+    @property
+    def is_revoked(self) -> bool:
+        return any(each.lease.is_revoked for each in self.providers.values())
+
+    @property
+    def lacks_lease(self) -> bool:
+        """A lease that cannot be read holds back its own provider. One that is another loop's holds back all."""
+        leases = [each.lease for each in self.providers.values()]
+        is_refused = any(each.is_lacking and each.has_answered and each.failing_since is None for each in leases)
+        return is_refused or all(each.is_lacking for each in leases)
+
+    @property
+    def yields_to_rival(self) -> bool:
+        return any(each.ownership.yields for each in self.providers.values())
+
     def begin(self, now: float) -> None:
         self.timers.start(now)
-        self.listing.just_gone.clear()
+        for each in self.providers.values():
+            each.listing.just_gone.clear()
         self._ledger_error = None
 
     def apply(self, results: Iterable[Result]) -> None:
@@ -95,14 +122,12 @@ class ClusterState:
 
     def reconcile(self) -> None:
         """Brings the nodes in line with the latest listing and observation, and reads the requests and overrides."""
-        self.listing.reconcile(self.members.by_id if self.members.is_fresh else {})
+        for each in self.providers.values():
+            each.listing.reconcile(self.members.by_id if self.members.is_fresh else {})
         self.members.reconcile()
         self._prices.update(self.catalogue.current)
-        self.availability.refresh(self.fleet.nodes, self.members.by_id)
-        if self.lease.is_revoked:
-            with self._writing():
-                for name in self.requests.all():
-                    self.requests.release(name)
+        self.availability.refresh(self.fleet.nodes, self.members.by_id, self._out_of_reach())
+        self._heed_down()
         self._read_requests()
         if self.paused != self.overrides.paused:
             self.paused = not self.paused
@@ -135,7 +160,7 @@ class ClusterState:
 
     def commit(self, decision: Decision, prepare: Callable[[NewOrder], Mapping[str, Any]]) -> list[Order]:
         """Returns the orders to send, each of which is in the ledger by then."""
-        self.removals.commit(decision, hands_over=not self.lease.is_lacking)
+        self.removals.commit(decision, hands_over=not self.lacks_lease)
         orders = self.orders.settle(decision)
         with self._writing():
             orders += self.orders.open(decision.orders, prepare)
@@ -149,6 +174,28 @@ class ClusterState:
         self.journal.trouble("loop", None, resolved="ticks succeed again")
         self.save()
         self.journal.trouble("ledger", self._ledger_error, resolved="the ledger can be written again")
+
+    def _out_of_reach(self) -> frozenset[str]:
+        """Of several providers, those that have failed for so long that their work is bought for elsewhere."""
+        since = {name: each.failing_since() for name, each in self.providers.items() if len(self.providers) > 1}
+        patience = min(_OUTAGE, 12 * self.settings.interval)
+        return frozenset(name for name, at in since.items() if at is not None and self.timers.passed(at + patience))
+
+    def _heed_down(self) -> None:
+        """Also where it ran while this loop did not, or a restart by a service would buy the fleet again."""
+        with self._writing():
+            for name in self.requests.all() if self.is_revoked else ():
+                self.requests.release(name)
+            if self._requests_at_start and any(each.lease.was_revoked for each in self.providers.values()):
+                for stored in self._requests_at_start:
+                    self.requests.release(stored.request.name, stored.revision)
+                self._requests_at_start = []
+                self.journal.record(
+                    "stop",
+                    "",
+                    "`autoscaler down` has run since the last start, so the requests are cleared",
+                    warning=True,
+                )
 
     def _read_requests(self) -> None:
         before, self.live_requests = self.live_requests, {}

@@ -50,13 +50,14 @@ class Availability:
         self._by_type = Streaks("failures", ledger, journal, timers)
         self._by_place = Streaks("places", ledger, journal, timers)  # a subnet, or else a zone
         self._slow: dict[str, tuple[str, float]] = {}  # by type: why it is passed over, and until when
+        self._out_of_reach = frozenset[str]()
         self.losses = Losses(ledger, journal, timers)
         self._refusals: list[float] = []  # of spot, since it was last had
         self._shortage_until, self._has_queues = -math.inf, False
         self.offers = Offers((), {})
         self._unhindered_for: object = None
 
-    def refresh(self, nodes: Mapping[str, Node], members: Mapping[str, Member]) -> None:
+    def refresh(self, nodes: Mapping[str, Node], members: Mapping[str, Member], out_of_reach: frozenset[str]) -> None:
         catalogue, passed = self._catalogue.current, self._timers.passed
         self._blocks = {scope: block for scope, block in self._blocks.items() if not passed(block.until)}
         self._order_sizes = {group: size for group, size in self._order_sizes.items() if not passed(size[1])}
@@ -68,7 +69,10 @@ class Availability:
             )
         )
         self._by_place.expire(lambda *_: False)
-        is_hindered = self._blocks or self._order_sizes or self._by_type.all or self._by_place.all or self._has_queues
+        self._out_of_reach = out_of_reach
+        is_hindered = any(
+            (self._blocks, self._order_sizes, self._by_type.all, self._by_place.all, out_of_reach, self._has_queues)
+        )
         is_revised = self.losses.revise(nodes.values(), members)
         if not (is_hindered or is_revised) and self._unhindered_for is catalogue:
             return
@@ -87,7 +91,10 @@ class Availability:
         offers = tuple(replace(e, available=0, why_not=slow[e.type.name]) if e.type.name in slow else e for e in types)
         # The planner indexes the types anew whenever it is given another tuple.
         offers = self.offers.types if offers == self.offers.types else offers
-        self.offers = Offers(offers, choices, shared, frozenset(node.id for node in passed_over))
+        unseen = [
+            n for n in (nodes.values() if out_of_reach else ()) if n.state in ON_THE_WAY and n.provider in out_of_reach
+        ]
+        self.offers = Offers(offers, choices, shared, frozenset(node.id for node in (*passed_over, *unseen)))
         self._has_queues = any(each.queue_timeout is not None for each in catalogue.types.values())
         is_passing = (
             is_hindered or any(choice.retried for choice in choices.values()) or not passed(self._shortage_until)
@@ -197,6 +204,8 @@ class Availability:
         name, why_not = node_type.name, ""
         if cause := self._catalogue.current.unusable.get(name):
             return Choice(why_not=f"{name} cannot be launched: {cause}")
+        if node_type.provider in self._out_of_reach:
+            return Choice(why_not=f"{name} cannot be launched: {node_type.provider} does not answer")
         wait = self._spot_waits.get(name)
         wait = wait if wait and not self._timers.passed(wait.until) else None
         is_short = not (wait or self._timers.passed(self._shortage_until))
@@ -252,7 +261,11 @@ class Availability:
         if latest is None or len(failing) < TYPES_THAT_MAKE_A_PATTERN or self._by_type.last_joined_at > latest.last_at:
             return own, frozenset()
         working = {node.type_name for node in nodes.values() if node.joined_at is not None}
-        suspects = frozenset(name for name in self._catalogue.current.types if name in failing or name not in working)
+        types = self._catalogue.current.types
+        troubled = {types[name].provider for name in failing if name in types}
+        suspects = frozenset(
+            n for n, each in types.items() if n in failing or (n not in working and each.provider in troubled)
+        )
         may_try = (
             passed(latest.last_at + latest.pause(len(failing) - TYPES_THAT_MAKE_A_PATTERN)) and not on_trial & suspects
         )

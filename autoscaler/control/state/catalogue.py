@@ -18,7 +18,8 @@ from autoscaler.model.errors import BadInput, describe_error
 
 REFRESH_EVERY = 900.0  # spot prices move
 RETRY_AFTER = 30.0
-_FIXED_AT_START = ("cluster_name", "provider", "engine", "api")
+_FIXED_AT_START = ("cluster_name", "provider", "providers", "engine", "api")
+_NEW_PROVIDERS = "a provider was added, removed or renamed, so the whole edit takes effect at the next start"
 
 
 class CatalogueState:
@@ -27,6 +28,7 @@ class CatalogueState:
         self.config = self._written = self._attempted = self._accepted = config
         self._resolved: dict[str, InstanceType] = {}
         self.error: Exception | None = None  # of the last call to resolve
+        self.has_resolved = False
         self.current = Catalogue({}, {}, frozenset())
         self.suspend("the provider has not answered yet")
 
@@ -34,6 +36,9 @@ class CatalogueState:
         self._written = config or self._accepted
         if config is None or config is self._accepted:
             self._report(fault)
+
+    def is_edit(self, written: Config) -> bool:
+        return written is not self._accepted
 
     def due(self) -> tuple[Config, Config] | None:
         """A config that is to be resolved now: as it is written, and with the parts that only a restart changes."""
@@ -43,14 +48,21 @@ class CatalogueState:
         changed = [key for key in _FIXED_AT_START if getattr(config.settings, key) != getattr(running.settings, key)]
         if not changed:
             return config, config
+        if running.settings.providers.keys() != config.settings.providers.keys():
+            # Its types may be for providers that this run does not have.
+            return config, replace(running, warnings=(*running.warnings, _NEW_PROVIDERS))
         settings = config.settings.model_copy(update={key: getattr(running.settings, key) for key in changed})
         warnings = (*config.warnings, *(f"the change to {key} takes effect at the next start" for key in changed))
         fixed = replace(config, settings=settings, provider=running.provider, engine=running.engine, warnings=warnings)
-        return config, fixed
+        native = (
+            {**config.native, "providers": running.native.get("providers")} if settings.providers else config.native
+        )
+        return config, replace(fixed, further_providers=running.further_providers, native=native)
 
     def resolved(self, result: Result) -> None:
         (written, config), error = result.about, result.error
-        is_edit, self._attempted, self.error = written is not self._accepted, written, error
+        is_edit, self._attempted, self.error = self.is_edit(written), written, error
+        self.has_resolved = True
         self._next_at = self._timers.now + (RETRY_AFTER if error or result.value.unusable else REFRESH_EVERY)
         if error is not None:
             cause = describe_error(error)

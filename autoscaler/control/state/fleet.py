@@ -6,21 +6,24 @@ from dataclasses import replace
 from autoscaler.control.journal import Journal
 from autoscaler.control.ledger import Ledger
 from autoscaler.control.ports.provider import Instance, Phase
-from autoscaler.control.records import Node, OpenOrder, Why
+from autoscaler.control.records import Json, Node, OpenOrder, Why
 from autoscaler.control.timers import Timers
 from autoscaler.model.lifecycle import NodeEvent, State
 
 
 class Fleet:
-    def __init__(self, ledger: Ledger, journal: Journal, timers: Timers) -> None:
-        self._rows, self._timers = journal.rows, timers
-        nodes = ledger.read("nodes", lambda key, row: Node.restore(key, row, timers.now))
+    def __init__(self, providers: Sequence[str], ledger: Ledger, journal: Journal, timers: Timers) -> None:
+        self.providers, self._rows, self._timers = providers, journal.rows, timers
+        nodes = ledger.read("nodes", lambda key, row: Node.restore(key, self._with_provider(row), timers.now))
         self.nodes = dict(sorted(nodes.items(), key=lambda item: item[1].created_at))
         self.findings: dict[str, Why] = {}
-        self.orders = ledger.read("launches", lambda _, row: OpenOrder.restore(row, timers.now))
+        self.orders = ledger.read("launches", lambda _, row: OpenOrder.restore(self._with_provider(row), timers.now))
         requested = self.in_state(State.REQUESTED)
         for token, each in self.orders.items():
             self.orders[token] = each._replace(waiting=tuple(node.id for node in requested if node.token == token))
+
+    def _with_provider(self, row: Json) -> Json:
+        return row if row.get("provider") in self.providers else {**row, "provider": self.providers[0]}
 
     @property
     def hourly_cost(self) -> float:

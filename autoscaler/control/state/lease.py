@@ -7,7 +7,7 @@ from typing import NamedTuple
 from autoscaler.control.calls import Result
 from autoscaler.control.journal import Journal
 from autoscaler.control.ledger import Ledger
-from autoscaler.control.ports.provider import Lease, Misconfigured, Provider, Rejected
+from autoscaler.control.ports.provider import Lease, Misconfigured, Provider, Rejected, Unreachable
 from autoscaler.control.timers import Timers
 from autoscaler.model.errors import describe_error
 
@@ -27,6 +27,11 @@ def check_lease(provider: Provider, holder: str) -> None:
         raise LeaseLost(f"the cluster's lease cannot be read: {describe_error(error)}") from None
     if lease is not None and lease.holder != holder:
         raise LeaseLost("this loop no longer holds the cluster's lease")
+
+
+def epoch_fact(provider: str) -> str:
+    """The key under which a ledger has the epoch of the lease that it last held."""
+    return f"epoch {provider}"
 
 
 class Claim(NamedTuple):
@@ -55,16 +60,32 @@ class Claim(NamedTuple):
         return new if provider.replace_lease(old, new) else provider.read_lease()
 
 
+class Runs:
+    """The name under which this run holds leases, and those of the earlier runs on its ledger."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.holder, self.earlier = uuid.uuid4().hex, ledger.fact("runs") or []
+
+    def stored(self) -> list[str]:
+        return [*self.earlier, self.holder][-_RUNS_REMEMBERED:]
+
+
 class LeaseState:
-    def __init__(self, ledger: Ledger, journal: Journal, timers: Timers, is_kept: bool, forced: bool) -> None:
+    def __init__(
+        self, provider: str, runs: Runs, ledger: Ledger, journal: Journal, timers: Timers, is_kept: bool, forced: bool
+    ) -> None:
         self._journal, self._timers, self.is_kept, self._forced = journal, timers, is_kept, forced
-        self.holder, self._epoch = uuid.uuid4().hex, ""
-        self._earlier_runs = ledger.fact("runs") or []
+        self.holder, self._epoch, self._earlier_runs = runs.holder, "", runs.earlier
         if is_kept:
-            journal.rows["facts", "runs"] = [*self._earlier_runs, self.holder][-_RUNS_REMEMBERED:]
+            journal.rows["facts", "runs"] = runs.stored()
+        self._fact = epoch_fact(provider)
+        self._stored_epoch: str | None = ledger.fact(self._fact)
         self._seen, self._seen_since = Lease(), -math.inf
         self._revoked_readings = 0
         self.is_held, self.is_lacking, self.held_since = False, is_kept, math.inf
+        self.has_answered = not is_kept
+        self.failing_since: float | None = None
+        self.was_revoked = False  # while no loop ran on this ledger
 
     @property
     def is_revoked(self) -> bool:
@@ -87,6 +108,9 @@ class LeaseState:
     def answered(self, result: Result) -> None:
         lease, error = result.value, result.error
         is_denied = isinstance(error, Misconfigured) and not (self.is_anothers or self._revoked_readings)
+        is_denied &= not (isinstance(error, Unreachable) and self._stored_epoch)
+        is_failing, self.has_answered = error is not None and not is_denied, True
+        self.failing_since = min(self.failing_since or math.inf, result.started_at) if is_failing else None
         note = result.trouble("there is no lease, so only the instances' tags keep a second loop out")
         self._journal.trouble("no-lease", note if is_denied else None)
         trouble = (
@@ -101,6 +125,9 @@ class LeaseState:
             self.is_held = lease.holder == self.holder
             self.held_since = min(self.held_since, result.started_at) if self.is_held else math.inf
             self._forced = self._forced and not self.is_held
+            if self.is_held and lease.epoch != self._stored_epoch:
+                self.was_revoked = self._stored_epoch is not None
+                self._stored_epoch = self._journal.rows["facts", self._fact] = lease.epoch
             if self._revoked_readings:
                 trouble = "`autoscaler down` has revoked the cluster's lease, so this loop stops"
             elif not self.is_held:

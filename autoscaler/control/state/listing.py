@@ -26,6 +26,7 @@ _AFTER_ADVICE = 900.0
 class Listing:
     def __init__(
         self,
+        provider: str,
         lag: float,
         fleet: Fleet,
         catalogue: CatalogueState,
@@ -36,11 +37,12 @@ class Listing:
     ) -> None:
         self.lag, self._fleet, self._catalogue, self._availability = lag, fleet, catalogue, availability
         self._ownership, self._journal, self._timers = ownership, journal, timers
+        self._provider = provider
         self.listed_at: tuple[float, ...] = ()
         self.just_gone: list[str] = []
         self.disputed: list[str] = []  # missing from the listings, and not from the engine
         self._arrived: list[tuple[Sequence[Instance], float]] = []
-        self._is_failing = False
+        self.failing_since: float | None = None
         self._suspects: dict[str, Instance] = {}  # that the last listing was the first to call broken or over
         self._missing: dict[str, tuple[float, int]] = {}  # since when, and from how many listings
         self._ended_at: dict[str, float] = {}  # a lagging listing may show these once more
@@ -50,11 +52,12 @@ class Listing:
     @property
     def is_fresh(self) -> bool:
         limit = max(STALE_AFTER, 3 * self._catalogue.config.settings.interval)
-        return bool(self.listed_at) and not self._is_failing and self._timers.now - self.listed_at[-1] <= limit
+        return bool(self.listed_at) and self.failing_since is None and self._timers.now - self.listed_at[-1] <= limit
 
     def listed(self, result: Result) -> None:
         self._arrived += [] if result.error else [(tuple(result.value), result.started_at)]
-        self._is_failing = result.error is not None
+        since = result.started_at if self.failing_since is None else self.failing_since
+        self.failing_since = since if result.error else None
         trouble = result.trouble("the provider cannot list, so no idle node is drained")
         self._journal.trouble("provider", trouble, resolved="the provider lists instances again")
 
@@ -77,11 +80,12 @@ class Listing:
                 self._reclaimed(self._fleet.nodes[node_id])
             if node or self._timers.now > arrived_at + _REMEMBER_ENDED:
                 del self._notices[node_id]
-        if self._is_failing or self._suspects or self._missing:
+        if self.failing_since is not None or self._suspects or self._missing:
             self._timers.look_again()
 
     def _take(self, instances: Sequence[Instance], asked_at: float) -> None:
-        nodes, running = self._fleet.nodes, Phase.RUNNING
+        nodes, running, is_alone = self._fleet.nodes, Phase.RUNNING, len(self._fleet.providers) == 1
+        instances = instances if is_alone else self._own_among(instances)
         self.listed_at = (*self.listed_at, asked_at)[-LISTINGS_TO_CONFIRM:]
         ours = self._ownership.ours_among(instances, nodes)
         suspects, self._suspects = self._suspects, {}
@@ -102,6 +106,7 @@ class Listing:
                 self._interrupt(node, "its wall time is running out", instance.ends_at)
         missing, self._missing, self.disputed = self._missing, {}, []
         absent = [node for key, node in nodes.items() if key not in ours and node.state is not State.REQUESTED]
+        absent = [node for node in absent if node.provider == self._provider]
         wait = ALL_MISSING_FOR if len(absent) > 1 and not ours else MISSING_FOR
         wait = max(self.lag, wait * min(1.0, self._catalogue.config.settings.interval / 5))
         for node in absent:
@@ -118,6 +123,13 @@ class Listing:
                 self._gone(node)
         self._ended_at = {key: at for key, at in self._ended_at.items() if at > asked_at - _REMEMBER_ENDED}
 
+    def _own_among(self, instances: Sequence[Instance]) -> list[Instance]:
+        """Two providers may be one account or one site, and then list each other's instances."""
+        by_token = {node.token: node.provider for node in self._fleet.nodes.values()}
+        by_type = {name: each.provider for name, each in self._catalogue.current.types.items()}
+        own = self._provider
+        return [each for each in instances if (by_token.get(each.token) or by_type.get(each.type_name, own)) == own]
+
     def _take_in(self, instance: Instance) -> Node | None:
         is_over = instance.phase in (Phase.ENDING, Phase.ENDED)
         if is_over and instance.id in self._ended_at:
@@ -132,6 +144,7 @@ class Listing:
             *(instance.id, instance.type_name, State.BOOTING, instance.token, instance.fingerprint),
             *(offering, offering.price, now if instance.launched_at is None else instance.launched_at),
             Why(reason, "a purpose that is not on record, as it was adopted"),
+            provider=self._provider,
             since=now,
         )
         self._journal.record("adopt", node.id, f"adopt {node}: it has this cluster's tags and no record", reason)

@@ -34,7 +34,9 @@ class Orders:
             except Exception as error:
                 self._refused(Order(*head, len(new.nodes), {}), Misconfigured(describe_error(error)))
                 continue
-            record = OpenOrder(order, self._timers.now, unlogged=new.why if new.is_retry else None)
+            record = OpenOrder(
+                order, self._timers.now, unlogged=new.why if new.is_retry else None, provider=new.provider
+            )
             self._fleet.open_order(record, _requested_nodes(order, new, self._timers.now))
             opened.append((order, new))
         try:
@@ -120,6 +122,7 @@ def _requested_nodes(order: Order, new: NewOrder, now: float) -> list[Node]:
             *(f"{order.token[:12]}-{number}", *same, Why(reason, launch.reason), launch.runner_up, launch.holds),
             replaces=replaces,
             may_return_to_spot=True,
+            provider=new.provider,
             since=now,
             cordoned=False,
         )

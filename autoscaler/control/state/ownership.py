@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 
 from autoscaler.control.journal import Journal
-from autoscaler.control.ledger import Ledger
 from autoscaler.control.ports.provider import TRIAL_OWNER, Instance, Phase
 from autoscaler.control.records import Node
 from autoscaler.control.snapshot import LISTINGS_TO_CONFIRM
@@ -15,10 +14,9 @@ _OVER = (Phase.ENDING, Phase.ENDED)
 class Ownership:
     """The cluster belongs to the owner of its oldest instance, and of equally old ones to the lowest owner id."""
 
-    def __init__(self, cluster_name: str, ledger: Ledger, journal: Journal, adopt: bool) -> None:
-        self._cluster_name, self._journal = cluster_name, journal
-        self.owner = ledger.owner()
-        self.owners = {self.owner, *(ledger.fact("adopted_owners") or ())}
+    def __init__(self, cluster_name: str, owner: str, owners: set[str], journal: Journal, adopt: bool) -> None:
+        """`owners` are this loop's own and those that it has adopted. It is shared among the providers."""
+        self._cluster_name, self._journal, self.owner, self.owners = cluster_name, journal, owner, owners
         self._adopting_listings = LISTINGS_TO_CONFIRM if adopt else 0
         self._outranked = self._unrivalled = 0  # listings in a row
         self.conflict: str | None = None

@@ -32,6 +32,7 @@ class Removals:
         self._members, self._journal, self._timers = members, journal, timers
         self.failed_drains: dict[str, str] = {}  # by node
         self.failed_cordons: dict[str, str] = {}
+        self._failed_terminations: dict[str, str] = {}  # by provider
 
     def commit(self, decision: Decision, hands_over: bool) -> None:
         fleet = self._fleet
@@ -60,10 +61,10 @@ class Removals:
             if node_id not in nodes or (nodes[node_id].state is not State.DRAINING and is_wanted):
                 del self.failed_drains[node_id]
         self.failed_cordons = {key: cause for key, cause in self.failed_cordons.items() if key in nodes}
-        if self._fleet.in_state(State.TERMINATING):
+        if terminating := {node.provider for node in self._fleet.in_state(State.TERMINATING)}:
             self._timers.look_again()
-        else:
-            self._journal.trouble("terminate-failed", None)
+        self._failed_terminations = {key: why for key, why in self._failed_terminations.items() if key in terminating}
+        self._journal.lasting("terminate-failed", self._failed_terminations.items())
 
     def cordoned(self, result: Result) -> None:
         self.failed_cordons.pop(result.key, None)
@@ -99,7 +100,10 @@ class Removals:
         retry_at = self._timers.now + min(pause, 24 * self._catalogue.config.settings.interval)
         for node in filter(None, map(self._fleet.nodes.get, result.about)):
             self._fleet.note(node._replace(retry_at=retry_at, terminated=node.terminated or not result.error))
-        self._journal.trouble("terminate-failed", result.trouble("terminating failed, and is tried again"))
+        self._failed_terminations.pop(result.key, None)
+        if trouble := result.trouble("terminating failed, and is tried again"):
+            self._failed_terminations[result.key] = trouble
+        self._journal.lasting("terminate-failed", self._failed_terminations.items())
 
     def _wait_before_next_drain(self, node: Node) -> None:
         pause = min(ASK_AGAIN_AFTER_REFUSAL, 12 * self._catalogue.config.settings.interval)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, fields
 
 from autoscaler.control.ports.clock import Clock
-from autoscaler.control.ports.provider import Lease, Misconfigured
+from autoscaler.control.ports.provider import Lease, Misconfigured, Unreachable
 from autoscaler.model.errors import AutoscalerError
 from autoscaler.providers.aws.account.names import lease_path
 from autoscaler.providers.aws.api import Api
@@ -26,7 +26,7 @@ _ASK_AGAIN_AFTER = 60.0  # a denial on every tick would fill the audit log
 class SsmLease:
     def __init__(self, api: Api, cluster_name: str, clock: Clock, provider: str = "") -> None:
         self._api, self._path, self._clock = api, lease_path(cluster_name, provider), clock
-        self._refusal, self._refused_at, self._has_answered = "", -math.inf, False
+        self._refusal, self._refused_at, self._has_answered = Misconfigured(""), -math.inf, False
 
     def read(self) -> Lease:
         with self._explaining():
@@ -75,17 +75,17 @@ class SsmLease:
     @contextmanager
     def _explaining(self) -> Iterator[None]:
         if 0 <= self._clock.now() - self._refused_at < _ASK_AGAIN_AFTER:
-            raise Misconfigured(self._refusal)
+            raise self._refusal.with_traceback(None)
         try:
             yield
             self._has_answered = True
         except AwsError as error:
             if error.is_denied:
-                self._refusal = f"allow {_ACTIONS} on the SSM parameters {self._path} and {self._path}/*"
+                self._refusal = Misconfigured(f"allow {_ACTIONS} on the SSM parameters {self._path} and {self._path}/*")
             elif error.code == NO_ANSWER and not self._has_answered:
                 # A subnet may have a way to EC2 alone.
-                self._refusal = f"give this machine a way to SSM ({error})"
+                self._refusal = Unreachable(f"give this machine a way to SSM ({error})")
             else:
                 raise
             self._refused_at = self._clock.now()
-            raise Misconfigured(self._refusal) from None
+            raise self._refusal from None

@@ -81,7 +81,7 @@ def test_two_loops_that_start_at_zero_buy_one_fleet_and_down_stops_both(lease, a
     aws.iam.operator = policy("operator", scope_of("ours"))
     down(account, lambda seconds: run(3) if seconds > 10 else None)
     run(2)
-    assert ([each.loop.state.lease.is_revoked for each in worlds], account.ec2.alive()) == ([True, True], [])
+    assert ([each.loop.state.is_revoked for each in worlds], account.ec2.alive()) == ([True, True], [])
     assert aws.state() == {}
 
 

@@ -17,7 +17,11 @@ def drains(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
     for node in [each for each in cluster.nodes.values() if each.leaving and each.state in SERVING]:
         if node.leaves_for(Reason.MANUAL) and node.id not in cluster.manual_drains:
             yield Disruption(node.id, Action.KEEP, Why(Reason.MANUAL, "its drain was called off"))
-        elif node.leaves_for(Reason.SECOND_LOOP) and not cluster.yields_to_rival and cluster.listed_at:
+        elif (
+            node.leaves_for(Reason.SECOND_LOOP)
+            and not cluster.yields_to_rival
+            and cluster.providers[node.provider].listed_at
+        ):
             yield Disruption(node.id, Action.KEEP, Why(Reason.SECOND_LOOP, "no other loop has an older instance now"))
 
 
