@@ -122,6 +122,8 @@ class NodeReport:
             return f"request {self._resizes[node.id]} keeps it until its new size is met"
         requests = sorted({hold.name for hold in plan.placed.get(node.id, ()) if hold.kind is Kind.REQUEST})
         counted = f"counts toward request {', '.join(requests[:3])}" + " and others" * (len(requests) > 3)
+        if seen.busy and node.id in self._members and not self._members[node.id].busy:
+            return "idle; its drain has just been called off"
         if seen.busy:
             return f"busy, and it {counted}" if requests else "busy, says the engine"
         if requests:

@@ -10,7 +10,7 @@ from autoscaler.control.records import Node, Reason, Why
 from autoscaler.model.amounts import Resources
 from autoscaler.model.catalogue import InstanceType, Offering
 from autoscaler.model.demand import Hold, Shape
-from autoscaler.model.lifecycle import NodeEvent, State
+from autoscaler.model.lifecycle import SERVING, NodeEvent
 from autoscaler.planner.snapshot import Launch, Plan, Snapshot
 
 
@@ -31,8 +31,8 @@ class Disruption(NamedTuple):
         if self.action is Action.DRAIN:
             return node.after(NodeEvent.DRAIN, now)._replace(drain=self.why)
         if self.action is Action.TERMINATE:
-            return node.after(NodeEvent.TERMINATE, now)
-        if self.action is Action.KEEP and node.state is State.DRAINING:
+            return node.after(NodeEvent.TERMINATE, now)._replace(drain=None)
+        if self.action is Action.KEEP and node.state not in SERVING:
             return node.after(NodeEvent.KEPT, now)
         return node._replace(leaving=None if self.action is Action.KEEP else self.why)
 

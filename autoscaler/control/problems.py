@@ -1,5 +1,6 @@
 """The lasting messages of a tick. Whatever costs money or blocks work is a problem, and fails health."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -24,6 +25,7 @@ PROBLEM_TOPICS = (
         "terminate-failed",
         "stuck",
         "unlisted",
+        "silent",
         "adopted",
         "over-budget",
         "blocked",
@@ -102,6 +104,10 @@ def _troubles(
     yield "stuck", _about(stuck, f"an instance still exists {format_duration(_STUCK_AFTER)} after it was terminated")
     disputed = [node for each in state.providers.values() for node in each.listing.disputed]
     yield "unlisted", _about(disputed, "the engine lists a node that the provider does not")
+    overdue = now - min(_SLOW_AFTER, cluster.settings.silence_timeout / 2) if cluster.observation else -math.inf
+    silent = [n for n in fleet.nodes.values() if n.silent_since is not None and n.silent_since <= overdue]
+    silent = [node for node in silent if node.state is State.READY and not node.leaving]
+    yield "silent", _about(list(map(str, silent)), "the engine no longer lists a node, which goes at silence_timeout")
     adopted = [node_id for node_id, (_, gate) in decision.deferred.items() if gate is Gate.ADOPTED]
     yield (
         "adopted",

@@ -41,6 +41,7 @@ TRANSITIONS: dict[tuple[State, NodeEvent], State] = {
     (State.DRAINING, NodeEvent.TERMINATE): State.TERMINATING,
     (State.DRAINING, NodeEvent.ENDING): State.TERMINATING,
     (State.DRAINING, NodeEvent.ENDED): State.GONE,
+    (State.TERMINATING, NodeEvent.KEPT): State.READY,
     (State.TERMINATING, NodeEvent.ENDED): State.GONE,
 }
 

@@ -1,7 +1,7 @@
 """Which idle nodes go, and why the others stay."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from autoscaler.model.lifecycle import State
 from autoscaler.model.values import format_duration
@@ -19,7 +19,7 @@ def scale_down(
         return [], {}
     idle = [node for node in reversed(spare) if node.state is State.READY or node.queued]
     idle.sort(key=lambda n: (n.id in needed, not n.queued, n.idle_s < n.idle_timeout, -n.price, -n.idle_s))
-    staying = Staying(snapshot, index)
+    staying = Staying(snapshot, index, needed)
     going: dict[str, Termination] = {}
     # A type's own limit comes first, since what goes for it counts toward the shared ones too.
     for reason_for, is_limit in (
@@ -48,10 +48,11 @@ def _idled_out(node: NodeView) -> str:
 class Staying:
     """The nodes that are not on their way out, each at its lowest price: a rise in price terminates none."""
 
-    def __init__(self, snapshot: Snapshot, index: TypeIndex) -> None:
+    def __init__(self, snapshot: Snapshot, index: TypeIndex, needed: Collection[str] = ()) -> None:
         nodes = [node for node in snapshot.nodes if node.owned and node.serving]
-        self._types, self._budget = index.by_name, Budget(snapshot, nodes)
-        self._budget.price -= sum([node.price_rise for node in nodes])
+        self._types, self._needed, self._budget = index.by_name, needed, _at_lowest_prices(snapshot, nodes)
+        # A node that is needed does not go for one that may never come. If that one does come, it goes itself.
+        self._present = _at_lowest_prices(snapshot, [n for n in nodes if n.state is State.READY or n.queued])
         self._ready = Counter([node.type_name for node in nodes if node.state is State.READY])
 
     def minimum(self, node: NodeView) -> int:
@@ -63,11 +64,20 @@ class Staying:
         return count > self.minimum(node)
 
     def lose(self, node: NodeView) -> None:
-        self._budget.add(node.type_name, node.price - node.price_rise, -1)
+        for budget in (self._budget, self._present):
+            budget.add(node.type_name, node.price - node.price_rise, -1)
         self._ready[node.type_name] -= node.state is State.READY
 
     def over_type_limit(self, node: NodeView) -> str:
-        return self._budget.over_type_limit(self._types[node.type_name]) if node.type_name in self._types else ""
+        budget = self._present if node.id in self._needed else self._budget
+        return budget.over_type_limit(self._types[node.type_name]) if node.type_name in self._types else ""
 
     def over_cluster_limit(self, node: NodeView) -> str:
-        return self._budget.over_node_limit() or (self._budget.over_cost_limit() if node.price else "")
+        budget = self._present if node.id in self._needed else self._budget
+        return budget.over_node_limit() or (budget.over_cost_limit() if node.price else "")
+
+
+def _at_lowest_prices(snapshot: Snapshot, nodes: Sequence[NodeView]) -> Budget:
+    budget = Budget(snapshot, nodes)
+    budget.price -= sum([node.price_rise for node in nodes])
+    return budget

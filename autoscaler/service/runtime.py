@@ -210,13 +210,13 @@ class Service:
         loop, state = self.loop, self.loop.state
         if self._dry_run:
             return
+        # `down` may have stopped looking before a launch that is under way lands.
+        ends_all = self._terminate_on_exit or (state.is_revoked and bool(state.fleet.orders))
         loop.finish(_LAST_CALLS_PATIENCE)
         try:
             is_ours = not any(each.lease.is_anothers for each in state.providers.values())
             ending = [
-                name
-                for name, each in loop.providers.items()
-                if is_ours and (self._terminate_on_exit or each.stops_nodes_on_exit)
+                name for name, each in loop.providers.items() if is_ours and (ends_all or each.stops_nodes_on_exit)
             ]
             if left := [
                 node for node in state.fleet.nodes.values() if node.provider not in ending and not state.is_revoked

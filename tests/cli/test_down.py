@@ -3,11 +3,13 @@
 import os
 import shutil
 import socket
+import time
 from types import SimpleNamespace
 
 import pytest
 
 from autoscaler.control.ledger import Ledger
+from autoscaler.control.ports.clock import VirtualClock
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.service import state_folder
 from autoscaler.service.location import Location
@@ -92,3 +94,41 @@ def test_on_a_network_file_system_one_host_has_the_folder(tmp_path, monkeypatch)
             Shutdown(read_config(path), folder.path).carry_out()
     with folder.locked():
         assert os.readlink(folder.path / "host") == "second"
+
+
+def test_with_no_stored_region_that_of_the_nodes_zones_or_of_the_running_loop_counts(tmp_path):
+    config, folder = read_config(on_aws("http://127.0.0.1:1", "ours")), StateFolder("ours", tmp_path)
+    assert Location(config, folder, {"region": "eu-west-1"}).config.provider.settings.region == "eu-west-1"
+    node = ("nodes", "i-1", {"offering": {"zone": "us-gov-west-1a"}})
+    Ledger(folder.ledger).write([node, ("facts", "cluster", ["ours", "aws", None])])
+    assert Location(config, folder).config.provider.settings.region == "us-gov-west-1"
+
+
+def test_a_loop_whose_file_has_been_given_another_name_is_not_passed_over_in_silence(tmp_path):
+    with running_loop(tmp_path, LOCAL):
+        renamed = read_config(write_yaml(tmp_path / "config.yaml", LOCAL | {"cluster_name": "other"}))
+        with pytest.raises(AutoscalerError, match="the loop of this file runs on as cluster default"):
+            Shutdown(renamed, None).carry_out()
+
+
+def test_a_provider_that_does_not_answer_fails_the_command_and_spares_no_others_nodes(tmp_path, url):
+    providers = {"cloud": {"type": "aws", "endpoint_url": url, "region": "us-east-1"}, "here": "local"}
+    types = {"m5.large": {"provider": "cloud", "price": 0.1, "min_workers": 1}}
+    types["one"] = {"provider": "here", "resources": {"CPU": 1}, "min_workers": 1}
+    written = {"cluster_name": "two", "max_workers": 2, "interval": 0.2, "providers": providers}
+    with running_loop(tmp_path, written | {"available_instance_types": types}) as loop:
+        loop.wait_for(lambda: len(loop.types("ready")) == 2)
+        loop.process.kill()
+    config, clock = read_config(tmp_path / "config.yaml"), VirtualClock()
+
+    def sleep(seconds):
+        clock.time += seconds
+
+    def no_route(self):
+        raise AutoscalerError("no route")
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(AutoscalerError, match=r"^cloud: not every .* no route$"):
+        patch.setattr("autoscaler.providers.aws.provider.AwsProvider.list", no_route)
+        Shutdown(config, loop.state_dir, clock, lambda seconds: (sleep(seconds), time.sleep(0.02))).carry_out()
+    (left,) = Shutdown(config, loop.state_dir).instance_ids()
+    assert Shutdown(config, loop.state_dir).carry_out() == [left]

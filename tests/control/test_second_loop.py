@@ -245,3 +245,20 @@ class TestByOwnersAlone:
         del world.cloud.list
         world.run_for(100)
         assert (world.log("retire"), world.problems()) == ([], "")
+
+
+def test_a_displaced_loop_does_not_take_the_cluster_back_while_its_successor_restarts():
+    world = World(engine=False, cloud_class=FakeCloudWithLease, interval=30)
+    world.request(2, CPU=4)
+    world.run_to(300)
+    other = world.second_loop(adopt=True)
+    other.request(2, CPU=4)
+    other.run_for(100)
+    world.requests.release("default")
+    world.run_for(60)
+    other.loop.release_leases(0)
+    world.run_for(900)
+    assert world.cloud.terminated == []
+    other.restart()
+    other.run_for(60)
+    assert other.problems() == ""

@@ -19,6 +19,7 @@ from autoscaler.planner.snapshot import Plan, Snapshot
 _BEFORE_PLANNING = (
     unhealthy.findings,
     unhealthy.unanswered_drains,
+    unhealthy.busy_again,
     manual.drains,
     manual.make_way,
     replacement.hand_over,

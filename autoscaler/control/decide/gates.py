@@ -4,7 +4,7 @@ from autoscaler.control.decision import Action, Disruption, Gate
 from autoscaler.control.records import ABSENT, Node, Reason
 from autoscaler.control.snapshot import ClusterSnapshot
 from autoscaler.control.timers import Timers
-from autoscaler.model.lifecycle import State
+from autoscaler.model.lifecycle import SERVING
 
 _DESPITE_PROTECTION = (Reason.MANUAL, Reason.INTERRUPTED, Reason.BROKEN, Reason.BLIND)
 
@@ -35,7 +35,7 @@ def on_disruption(
     reason, access = disruption.why.reason, cluster.providers[node.provider]
     if cluster.lacks_lease or access.lacks_lease:
         return Gate.NO_LEASE
-    if disruption.action is Action.KEEP and node.state is not State.DRAINING:
+    if disruption.action is Action.KEEP and node.state in SERVING:
         return None if cluster.can_uncordon or node.cordoned is False else Gate.CORDON_IS_FINAL
     if node.id in cluster.protected and reason not in _DESPITE_PROTECTION:
         return Gate.PROTECTED

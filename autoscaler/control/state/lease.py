@@ -12,7 +12,7 @@ from autoscaler.control.timers import Timers
 from autoscaler.model.errors import describe_error
 
 LEASE_SECONDS = 120
-_RENEW_EVERY = 20.0
+_RENEW_EVERY, _DISPLACED_FOR = 20.0, 1800.0
 _RUNS_REMEMBERED = 20
 
 
@@ -85,6 +85,7 @@ class LeaseState:
         self.is_held, self.is_lacking, self.held_since = False, is_kept, math.inf
         self.has_answered = not is_kept
         self.failing_since: float | None = None
+        self._is_displaced = False
         self.was_revoked = False  # while no loop ran on this ledger
 
     @property
@@ -101,6 +102,8 @@ class LeaseState:
         seconds = max(LEASE_SECONDS, math.ceil(6 * interval))
         renews = unchanged_for >= _RENEW_EVERY or seconds != self._seen.seconds
         earlier = frozenset(self._earlier_runs)
+        # Its successor may only be restarting, and has requests that this loop knows nothing of.
+        wanted &= self._forced or not self._is_displaced or unchanged_for >= _DISPLACED_FOR
         return Claim(
             self.holder, wanted and not self.is_revoked, renews, seconds, self._epoch, earlier, expired, self._forced
         )
@@ -125,6 +128,8 @@ class LeaseState:
             self.is_held = lease.holder == self.holder
             self.held_since = min(self.held_since, result.started_at) if self.is_held else math.inf
             self._forced = self._forced and not self.is_held
+            has_held = lease.epoch == self._stored_epoch
+            self._is_displaced = not self.is_held and (self._is_displaced or (has_held and self.is_anothers))
             if self.is_held and lease.epoch != self._stored_epoch:
                 self.was_revoked = self._stored_epoch is not None
                 self._stored_epoch = self._journal.rows["facts", self._fact] = lease.epoch

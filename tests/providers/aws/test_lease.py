@@ -13,7 +13,7 @@ from autoscaler.providers.aws.api import Api
 from autoscaler.providers.aws.errors import NO_ANSWER, AwsError
 from autoscaler.providers.aws.lease import SsmLease
 from autoscaler.service.shutdown import Shutdown
-from tests.support.aws_setup import aws_fixture, client  # noqa: F401
+from tests.support.aws_setup import aws_fixture, client, without  # noqa: F401
 from tests.support.ec2_account import Ec2World, aws_config
 from tests.support.iam import RELEASED_POLICY, scope_of
 
@@ -132,3 +132,37 @@ def test_a_loop_with_a_way_to_ec2_alone_runs_as_it_always_has(account, monkeypat
     assert (len(account.ec2.alive()), world.loop.health_problems()) == (2, [])
     down(account)
     assert account.ec2.alive() == []
+
+
+def test_a_loop_that_was_dead_during_down_drops_its_requests(lease, account, aws):
+    world = Ec2World(account, {"m5.xlarge": {"price": 0.192}})
+    world.request(1, CPU=1)
+    tick_for(world, 20)
+    aws.iam.operator = policy("operator", scope_of("ours"))
+    down(account)
+    world.restart()
+    tick_for(world, 20)
+    assert (world.loop.requests.all(), account.ec2.alive()) == ({}, [])
+
+
+def test_down_fails_if_it_may_read_anothers_lease_and_not_revoke_it(lease, account, aws):
+    tick_for(Ec2World(account, {"m5.xlarge": {"price": 0.192}}), 10)
+    aws.iam.operator = without(policy("operator", scope_of("ours")), "ssm:PutParameter")
+    with pytest.raises(AutoscalerError, match="the lease could not be revoked: allow ssm"):
+        down(account)
+
+
+def test_a_loop_that_has_held_the_lease_does_not_do_without_it_when_ssm_is_unreachable(account, monkeypatch):
+    def no_way_to_ssm(api, service, action, *more, send=Api._send):
+        if action == "GetParametersByPath":
+            raise AwsError(action, NO_ANSWER, "Connect timeout")
+        return send(api, service, action, *more)
+
+    world = Ec2World(account, {"m5.xlarge": {"price": 0.192}})
+    tick_for(world, 10)
+    monkeypatch.setattr(Api, "_send", no_way_to_ssm)
+    monkeypatch.setattr("autoscaler.providers.aws.api._ATTEMPTS", 1)
+    world.restart()
+    world.request(1, CPU=1)
+    tick_for(world, 20)
+    assert account.ec2.alive() == [] and "lease cannot be kept" in "".join(world.loop.health_problems())

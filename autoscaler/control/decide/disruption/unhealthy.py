@@ -44,6 +44,15 @@ def unanswered_drains(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disr
                 yield Disruption(node.id, Action.TERMINATE, why)
 
 
+def busy_again(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
+    """An engine may forget a drain, as over a restart, while terminating the node keeps failing."""
+    terminating = State.TERMINATING
+    for node in [each for each in cluster.nodes.values() if each.state is terminating]:
+        member = cluster.members.get(node.id) if cluster.observed_at and cluster.observed_at > node.since else None
+        if node.drain and node.running and not node.terminated and member and member.busy and not member.movable:
+            yield Disruption(node.id, Action.KEEP, Why(node.drain.reason, "it has taken work since it was drained"))
+
+
 def overdue(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
     settings, silence, booting = cluster.settings, cluster.settings.silence_timeout, State.BOOTING
     if is_blind_too_long(cluster, timers):
