@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
 from autoscaler.control.ports.provider import Order
+from autoscaler.model.amounts import Resources
 from autoscaler.model.catalogue import Market, Offering
 from autoscaler.model.demand import Bundles, Hold, Kind, Request, Shape
 from autoscaler.model.lifecycle import TRANSITIONS, NodeEvent, State
@@ -77,6 +78,7 @@ class Node(NamedTuple):
     drain: Why | None = None  # of its last drain
     ends_at: float | None = None  # when the provider will take it; only the engine is told
     provider: str = ""  # its name in the config
+    size: Resources = Resources()  # as it was bought, for max_resources: its type may be edited or removed
     reclaimed: bool = False  # its loss has been counted
     may_return_to_spot: bool = False  # not one that an earlier release bought, since an upgrade replaces no node
     advice: str = ""  # why the provider has said that it is at risk
@@ -123,7 +125,7 @@ class Node(NamedTuple):
         holds = [
             {"kind": each.kind, "name": each.name, "count": each.count, **each.shape.plain()} for each in self.holds
         ]
-        return {**row, "offering": asdict(self.offering), "holds": holds}
+        return {**row, "offering": asdict(self.offering), "holds": holds, "size": self.size.plain()}
 
     @classmethod
     def restore(cls, key: str, row: Json, now: float) -> Self:
@@ -131,6 +133,7 @@ class Node(NamedTuple):
             "state": State(row["state"]),
             "offering": _offering(row["offering"]),
             "holds": tuple(Hold(Kind(h["kind"]), h["name"], Shape.from_plain(h), h["count"]) for h in row["holds"]),
+            "size": Resources.of(row.get("size", {})),
             "replaces": tuple(row["replaces"]),
             **{name: row[name] and Why(Reason(row[name][0]), row[name][1]) for name in ("bought", "leaving", "drain")},
         }

@@ -146,7 +146,7 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
         """What a job of this type, or of the default one, runs on Slurm or Grid Engine, headed by its flags."""
         kind = self._type(instance_type)
         assert self._service is not None
-        if not isinstance(provider := self._service.loop.provider, BatchProvider):
+        if not isinstance(provider := self._service.loop.providers[kind.provider], BatchProvider):
             raise AutoscalerError("only the providers slurm and sge have a job script")
         return provider.job_script(kind, self._engine.join_script(kind))
 

@@ -41,9 +41,9 @@ class Budget:
         self._index, self._used = index_of(snapshot.types), Counter[Cap]()
         self._sizes: dict[str, Resources] = {}  # of the types that have nodes
         if snapshot.max_resources or self._index.has_families:
-            self._sizes = {node.type_name: node.total for node in owned}
-            for name, number in self.existing.items():
-                self._used.update({cap: amount * number for cap, amount in self._uses(name)})
+            self._sizes = {node.type_name: node.bought_size or node.total for node in owned}
+            for (name, size), number in Counter([(node.type_name, node.bought_size) for node in owned]).items():
+                self._used.update({cap: amount * number for cap, amount in self._uses(name, size)})
         for each in self._index.with_prepaid:
             _, left = allot(each, ((node.id, node.offering) for node in owned if node.type_name == each.name))
             self._used.update(
@@ -71,14 +71,12 @@ class Budget:
         if offer.prepaid_pool is not None:
             self._used[_pool(offer, offer.prepaid_pool)] += number
 
-    def _uses(self, type_name: str) -> list[tuple[Cap, int]]:
+    def _uses(self, type_name: str, size: Resources | None = None) -> list[tuple[Cap, int]]:
         if not (self.snapshot.max_resources or self._index.has_families):
             return []
         known = self._index.by_name.get(type_name)
-        size, caps = (
-            known.resources if known else self._sizes.get(type_name, Resources()),
-            self.snapshot.max_resources.items(),
-        )
+        size = size or (known.resources if known else self._sizes.get(type_name, Resources()))
+        caps = self.snapshot.max_resources.items()
         uses = [(Cap("max_resources", name, most), size[name]) for name, most in caps if name in size]
         return uses + ([(Cap("total_max_workers", *known.family), 1)] if known and known.family else [])
 

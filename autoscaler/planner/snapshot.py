@@ -63,6 +63,7 @@ class NodeView(NamedTuple):
     queued: bool = False  # it waits in a batch queue, and goes as an idle node does
     offering: Offering = Offering(0.0)  # for its market and zone
     passed_over: bool = False  # it is still on its way, and no work waits for it
+    bought_size: Resources = Resources()  # where known
 
     @property
     def serving(self) -> bool:

@@ -11,7 +11,7 @@ from autoscaler.model.catalogue import Market, Offering
 from autoscaler.model.demand import Request, Shape
 from autoscaler.model.labels import Selector
 from tests.support.fakes import FakeCloud
-from tests.support.world import World, shape, types
+from tests.support.world import World, failing, shape, types
 
 HOUR = 3600
 
@@ -251,3 +251,15 @@ def test_a_protected_node_outlasts_its_timeout_a_lower_limit_an_edit_and_a_resta
     world.overrides.change_protected(remove=frozenset({"i-2"}))
     world.run_for(20)
     assert world.alive() == []
+
+
+def test_max_resources_counts_a_node_whose_type_has_been_removed():
+    world = World(types("s", "l"), max_resources={"CPU": 20})
+    world.submit(CPU=5)
+    world.run_to(100)
+    world.edit(types("s"))
+    world.engine.fault = failing("observe")
+    world.restart()
+    world.request(3, CPU=4)
+    world.run_for(100)
+    assert world.alive() == ["l", "s"]

@@ -22,11 +22,11 @@ def test_a_burst_of_requests_is_answered_between_two_polls_and_packed_together(m
         thread.start()
         try:
             wait_for(lambda: loop.view.ticks)
-            listed_at = loop.view.cluster.listed_at
+            listed_at = loop.view.cluster.providers["local"].listed_at
             for name in "abcd":
                 loop.requests.put(Request(name, ((shape(CPU=4), 1),)))
             assert [node.type_name for node in wait_for(lambda: loop.view.nodes)] == ["l"]
-            assert (loop.view.ticks, loop.view.cluster.listed_at) == (2, listed_at)
+            assert (loop.view.ticks, loop.view.cluster.providers["local"].listed_at) == (2, listed_at)
             monkeypatch.setattr(calls, "_BURST_GAP", 0.01)
         finally:
             service.stop()

@@ -89,6 +89,8 @@ class HangingCalls(Calls):
 
 
 class World:
+    sites = None
+
     def __init__(self, catalogue=None, *, engine=True, ledger=None, cloud_class=FakeCloud, read=None, **settings):
         self.clock = VirtualClock()
         self.loop_clock = OffsetClock(self.clock)

@@ -151,7 +151,8 @@ def _views(cluster: ClusterSnapshot) -> Iterator[NodeView]:
         timeout = DEFAULT_IDLE_TIMEOUT if timeout is None else timeout
         yield NodeView(
             node.id, node.type_name, node.state, total, free, labels, price, True, busy, idle_s, timeout, leaving,
-            node.holds, free_gpus, price - node.lowest_price, node.queued, node.offering, node.id in passed_over,
+            node.holds, free_gpus, price - node.lowest_price, node.queued, node.offering,
+            node.id in passed_over, node.size,
         )  # fmt: skip
 
 

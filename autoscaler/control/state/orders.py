@@ -123,6 +123,7 @@ def _requested_nodes(order: Order, new: NewOrder, now: float) -> list[Node]:
             replaces=replaces,
             may_return_to_spot=True,
             provider=new.provider,
+            size=new.node_type.resources,
             since=now,
             cordoned=False,
         )

@@ -147,7 +147,7 @@ def test_a_loop_that_was_dead_during_down_drops_its_requests(lease, account, aws
 
 def test_down_fails_if_it_may_read_anothers_lease_and_not_revoke_it(lease, account, aws):
     tick_for(Ec2World(account, {"m5.xlarge": {"price": 0.192}}), 10)
-    aws.iam.operator = without(policy("operator", scope_of("ours")), "ssm:PutParameter")
+    aws.iam.operator = aws.operator = without(policy("operator", scope_of("ours")), "ssm:PutParameter")
     with pytest.raises(AutoscalerError, match="the lease could not be revoked: allow ssm"):
         down(account)
 
