@@ -117,7 +117,7 @@ class TestPush(EngineContract):
 
     def test_a_worker_whose_token_was_revoked_is_not_taken_for_dead(self, rig):
         world = rig.world
-        world.tick = lambda: (world.loop.tick(), world.sleep(5))
+        world.tick = lambda: (world.loop.tick(), world.sleep(25))
 
         def report():
             rig.http.put("/v1/push/demand", json={"demand": [{"resources": {"CPU": 1}}]})

@@ -38,11 +38,10 @@ def markets(ec2):
     return [each.get("InstanceMarketOptions", {}).get("MarketType", "on-demand") for each in ec2.sent("RunInstances")]
 
 
-def test_with_no_spot_stock_the_next_tick_buys_on_demand_and_spot_rests(account, ec2):
+def test_with_no_spot_stock_the_same_tick_buys_on_demand_and_spot_is_unavailable_for_a_while(account, ec2):
     ec2.stock = lambda name, zone, market: 0 if market == "spot" else 99
     world = Ec2World(account, {"m5.xlarge": {"price": 0.20, "spot_price": 0.07, "market": "both"}, **LARGE}, ONE_ZONE)
     world.request(2, CPU=4)
-    world.tick()
     world.tick()
     assert world.alive() == ["m5.xlarge"] * 2
     world.request(3, CPU=4)
@@ -50,7 +49,7 @@ def test_with_no_spot_stock_the_next_tick_buys_on_demand_and_spot_rests(account,
     assert markets(ec2) == ["spot", "on-demand", "on-demand"]
     world.request(4, CPU=4)
     world.tick()
-    assert markets(ec2)[3:] == ["spot"]
+    assert markets(ec2)[3:] == ["spot", "on-demand"]
 
 
 def test_with_no_stock_in_any_zone_a_larger_type_is_bought(account, ec2):
