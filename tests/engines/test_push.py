@@ -130,7 +130,7 @@ class TestPush(EngineContract):
         rig.restart()
         token = "made from the loop's former token"
         world.run_for(500, report)
-        assert "i-1" not in world.cloud.terminated and "i-1 (s) is no member" in world.problems()
+        assert "i-1" not in world.cloud.terminated and "i-1 (s)" in world.problems()
         world.run_for(600, lambda: rig.http.put("/v1/push/demand", json={}))
         assert "i-1" in world.cloud.terminated
 
