@@ -12,7 +12,7 @@ from autoscaler.config.document import format_path
 from autoscaler.config.fields import validated
 from autoscaler.config.schema import PluginEntry
 from autoscaler.dask.sizing import Sizing
-from autoscaler.engines.dask.settings import NEEDS_ADDRESS, InProcessSettings, Settings
+from autoscaler.engines.dask.settings import NEEDS_ADDRESS, InProcessSettings, Settings, is_all_local
 from autoscaler.model.errors import BadInput
 
 _LOCAL_INTERVAL = 1.0  # as Dask's Adaptive; other providers are asked over a network, and keep the loop's default
@@ -73,7 +73,7 @@ class Source:
             given["scheduler_options"] = written.scheduler_options | given["scheduler_options"]
         engine = _checked(InProcessSettings, {"host": self._host, **defaults, **given})
         changes = {"cluster_name": self.name, "engine": config.settings.engine or PluginEntry(type="dask")}
-        if "interval" not in config.settings.model_fields_set and config.provider and config.provider.name == "local":
+        if "interval" not in config.settings.model_fields_set and is_all_local(config):
             changes["interval"] = _LOCAL_INTERVAL
         return replace(
             config,

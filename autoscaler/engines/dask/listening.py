@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 
 from autoscaler.config.cluster import Config
-from autoscaler.engines.dask.settings import AUTO, Settings
+from autoscaler.engines.dask.settings import AUTO, Settings, is_all_local
 from autoscaler.model.errors import AutoscalerError, BadInput, shown
 
 _HOSTS_TRIED = 3
@@ -25,7 +25,7 @@ def listening_host(settings: Settings, config: Config) -> str:
                 "if only the nodes have it, name another for the scheduler in scheduler_options.interface"
             )
         return own[interface][0]
-    if config.provider is None or config.provider.name == "local":
+    if is_all_local(config):
         return "127.0.0.1"
     usable = [address for addresses in own.values() for address in addresses if _is_for_others(address)]
     if len(usable) > 1:
@@ -53,9 +53,10 @@ def _is_for_others(address: str) -> bool:
 
 def _compute_hosts(config: Config) -> list[str]:
     """A batch queue can name them."""
-    ask = getattr(config.provider and config.provider.settings, "compute_hosts", list)
-    with suppress(AutoscalerError, OSError):
-        return list(dict.fromkeys(ask()))[:_HOSTS_TRIED]
+    for choice in config.providers.values():
+        with suppress(AutoscalerError, OSError):
+            if hasattr(choice.settings, "compute_hosts") and (hosts := choice.settings.compute_hosts()):
+                return list(dict.fromkeys(hosts))[:_HOSTS_TRIED]
     return []
 
 

@@ -150,14 +150,18 @@ class InProcessSettings(Settings):
     host: str | None = None
 
 
+def is_all_local(config: Config) -> bool:
+    return all(choice.name == "local" for choice in config.providers.values())
+
+
 def lacks_head(config: Config) -> bool:
     assert config.engine is not None
     settings: Settings = config.engine.settings
-    if settings.address or config.provider is None or config.provider.name == "local":
+    if settings.address or is_all_local(config):
         return False
     # Others can reach a scheduler that nodes can, so one is started only where the config says where it listens.
     is_placed = settings.interface or settings.scheduler_host or settings.scheduler_options.get("interface")
-    return config.provider.name == "aws" or not is_placed
+    return not is_placed or (config.provider is not None and config.provider.name == "aws")
 
 
 def head_endpoint(config: Config) -> tuple[str, int] | None:

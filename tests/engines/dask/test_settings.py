@@ -103,3 +103,16 @@ def test_checking_a_config_does_not_import_dask():
 )
 def test_processes_share_out_whole_units(resources, processes, parts):
     assert shares(resources, processes) == parts
+
+
+def test_a_local_provider_beside_a_queue_does_not_keep_the_scheduler_on_loopback(monkeypatch):
+    from autoscaler.engines.dask import listening
+
+    written = {"providers": {"here": "local", "campus": "slurm"}, "engine": "dask"}
+    written["available_instance_types"] = {name: {"provider": name} for name in written["providers"]}
+    assert "interface: auto" in read_config(written).obstacles[0]
+    config = read_config(written | {"engine": {"type": "dask", "interface": "auto"}})
+    monkeypatch.setattr(listening, "_own_addresses", lambda: {"wan0": ["198.18.1.9"], "eth0": ["198.18.2.9"]})
+    monkeypatch.setattr(listening, "_source_for", {"node1": "198.18.2.9"}.get)
+    monkeypatch.setattr("autoscaler.providers.batch.commands.run", lambda *_: "node1\n")
+    assert (config.obstacles, listening.listening_host(config.engine.settings, config)) == ((), "198.18.2.9")
