@@ -27,10 +27,13 @@ def describe_type(kind: InstanceType, unavailable: str = "") -> dict[str, Any]:
 
 
 def price_source(kind: InstanceType, offering: Offering) -> PriceSource:
+    if offering.market is Market.SPOT and kind.spot_by_file:
+        return PriceSource.PRICE_FILE
     if offering.market is Market.SPOT and offering.price == kind.spot_price:
         return PriceSource.CONFIG
     return kind.price_source if offering.price == kind.price else PriceSource.PROVIDER
 
 
 def _size_source(kind: InstanceType, resource: str) -> str:
-    return "measured" if resource in kind.measured else "config" if resource in kind.declared else "provider"
+    looked_up = "price_file" if kind.sized_by_file else "provider"
+    return "measured" if resource in kind.measured else "config" if resource in kind.declared else looked_up

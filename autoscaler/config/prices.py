@@ -25,8 +25,9 @@ def with_price_file(config: Config) -> Config:
     rows, types = read_price_file(config), []
     for kind in config.types:
         if (row := row_for(kind, rows)) and kind.price_source is PriceSource.ESTIMATE:
-            spot_price = row.spot_price if kind.spot_price is None else kind.spot_price
-            kind = replace(kind, price=row.price, spot_price=spot_price, price_source=PriceSource.PRICE_FILE)
+            kind = replace(kind, price=row.price, price_source=PriceSource.PRICE_FILE)
+            if kind.spot_price is None and row.spot_price is not None:
+                kind = replace(kind, spot_price=row.spot_price, spot_by_file=True)
         types.append(kind)
     return replace(config, types=tuple(types))
 

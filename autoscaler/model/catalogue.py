@@ -64,6 +64,8 @@ class InstanceType:
     spot_price: float | None = None  # as configured
     declared: Mapping[str, int] = field(default_factory=dict)  # as configured, zeros too; the rest was looked up
     measured: frozenset[str] = frozenset()  # resources that a measurement of a real node has changed
+    sized_by_file: bool = False  # what was looked up is from the price file
+    spot_by_file: bool = False  # and so are its spot prices
     min_workers: int = 0
     max_workers: int | None = None
     labels: Mapping[str, str] = field(default_factory=dict)

@@ -2,11 +2,13 @@ import gzip
 
 import pytest
 
+from autoscaler.api.catalogue import describe_type
 from autoscaler.config.prices import PriceRow, read_price_file
 from autoscaler.model.catalogue import PriceSource
 from autoscaler.model.errors import BadInput
 from autoscaler.providers.aws import catalogue
 from autoscaler.providers.aws.cache import Cache
+from autoscaler.service.offline import resolve_types
 from autoscaler.service.plugins import read_config
 
 SIZE = {"resources": {"CPU": 2}}
@@ -156,3 +158,21 @@ def test_a_config_that_is_ambiguous_or_merges_without_end_is_refused(tmp_path, e
     (tmp_path / "c.yaml").write_text(f"available_instance_types:\n  a: {entry}\n")
     with pytest.raises(BadInput, match=message):
         read_config(tmp_path / "c.yaml")
+
+
+@pytest.mark.parametrize("name", ["g4dn.xlarge", "g4dn.*"])
+def test_types_names_the_file_as_the_source_of_all_that_came_from_it(load, name):
+    entry = {"market": "both", "resources": {"licence": 1}}
+    config = load(BY_ZONE, types={name: entry}, provider={"type": "aws", "region": "us-east-1"})
+    described = describe_type(resolve_types(config).types[0])
+    assert [each["price_source"] for each in described["offerings"]] == ["price_file"] * 2
+    assert described["resource_sources"] == {
+        **dict.fromkeys(("CPU", "GPU", "memory"), "price_file"),
+        "licence": "config",
+    }
+
+
+@pytest.mark.parametrize(("written", "source"), [({}, "price_file"), ({"spot_price": 0.25}, "config")])
+def test_a_spot_price_is_the_configs_only_where_it_is_written_there(load, written, source):
+    config = load(BY_ZONE, types={"g4dn.xlarge": {**SIZE, "market": "spot", **written}})
+    assert describe_type(config.types[0])["price_source"] == source

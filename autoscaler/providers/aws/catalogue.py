@@ -138,6 +138,9 @@ class Completer:
                 amounts[MEMORY] = (amounts[MEMORY] // UNIT * 7 // 10 >> 20 << 20) * UNIT
             kind, amounts = with_accelerator_type(kind, amounts, hardware)
         price, source = self._price(entry)
+        row = self._rows.get(entry.ec2_type)
+        if row and row.spot_price is not None and written_spot_price(kind, None) is None:
+            kind = replace(kind, spot_by_file=True)
         offerings = tuple(
             Offering(
                 self._spot_price(entry, place.zone, price) if market is Market.SPOT else price,

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+from dataclasses import replace
 
 from autoscaler.config.cluster import Config
 from autoscaler.config.prices import PriceRow, read_price_file
@@ -27,7 +28,7 @@ def resolve_offline(config: Config) -> Resolved:
         name: _from_row(name, row) for name, row in rows.items() if row.cpus and row.memory and is_type_name(name)
     }
     looked_up, has_sizes = cache.values(HARDWARE), bool(hardware)
-    hardware |= catalogue.cached_hardware(cache, looked_up)
+    hardware |= (cached := catalogue.cached_hardware(cache, looked_up))
     entries = catalogue.expanded(written, hardware, settings)
     found = {entry.key for entry in entries}
     unsized = {
@@ -44,7 +45,10 @@ def resolve_offline(config: Config) -> Resolved:
     zones = _Zones(settings, cache)
     placed = [(entry, places) for entry in entries if (places := zones.places(entry))]
     completer = catalogue.Completer(config, cache, region, [entry for entry, _ in placed])
-    types = tuple(completer.completed(entry, places) for entry, places in placed)
+    types = tuple(
+        replace(completer.completed(entry, places), sized_by_file=entry.ec2_type not in cached)
+        for entry, places in placed
+    )
     return Resolved(types, (*unsized.values(), *oversize, *completer.warnings()), unsized)
 
 
