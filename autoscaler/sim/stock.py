@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autoscaler.config.cluster import Config
-from autoscaler.config.prices import read_price_file, row_for
+from autoscaler.config.prices import rows_by_type
 from autoscaler.config.table import read_table
 from autoscaler.model.catalogue import InstanceType, Market, Offering
 from autoscaler.model.errors import BadInput, shown
@@ -53,10 +53,9 @@ class SpotStock:
 
     def in_its_zones(self, config: Config) -> tuple[InstanceType, ...]:
         zones, names, types = self.zones(), self.names_for(config.types), []
-        rows = read_price_file(config) if names else {}
+        rows = rows_by_type(config) if names else {}
         for kind in config.types:
-            row = row_for(kind, rows)
-            spot_by_zone = row.spot_by_zone if row and kind.spot_price in (None, row.spot_price) else {}
+            spot_by_zone = rows[kind.name].spot_by_zone if kind.spot_by_file and kind.name in rows else {}
             types.append(_offered_in(kind, zones[names[kind.name]], spot_by_zone) if kind.name in names else kind)
         return tuple(types)
 

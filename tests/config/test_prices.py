@@ -176,3 +176,12 @@ def test_types_names_the_file_as_the_source_of_all_that_came_from_it(load, name)
 def test_a_spot_price_is_the_configs_only_where_it_is_written_there(load, written, source):
     config = load(BY_ZONE, types={"g4dn.xlarge": {**SIZE, "market": "spot", **written}})
     assert describe_type(config.types[0])["price_source"] == source
+
+
+def test_each_provider_gets_its_own_regions_prices(load):
+    text = BY_ZONE + "g4dn.xlarge,T4,1.0,4.0,16.0,0.587,0.3,eu-west-1,eu-west-1a\n"
+    regions = {name: {"type": "aws", "region": name} for name in ("us-east-1", "eu-west-1")}
+    types = {name: {"provider": name, "node_config": {"InstanceType": "g4dn.xlarge"}} for name in regions}
+    own = {**SIZE, "price": 0, "provider": "here"}
+    config = load(text, types={**types, "own": own}, providers={"here": {"type": "local"}, **regions})
+    assert [kind.price for kind in config.types] == [0.526, 0.587, 0]

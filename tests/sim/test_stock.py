@@ -142,3 +142,11 @@ def test_a_bad_stock_file_is_refused_with_its_line(tmp_path, rows, message):
     (tmp_path / "s.csv").write_text(f"at_s,type,zone,spot_stock\n{rows}\n")
     with pytest.raises(BadInput, match=message):
         read_stock(tmp_path / "s.csv")
+
+
+def test_a_price_file_prices_spot_in_each_of_the_stock_files_zones(tmp_path):
+    (tmp_path / "p.csv").write_text("type,price,spot_price,zone\ns,3,1,a\ns,3,2,b\n")
+    types = {"s": {"resources": {"CPU": 4}, "market": "spot"}}
+    conditions = Conditions(spot_stock=stock((0, "a", 1), (0, "c", 1)))
+    offerings = prepared([], types, conditions, price_file=str(tmp_path / "p.csv")).config.types[0].offerings
+    assert {each.zone: each.price for each in offerings} == {"a": 1, "c": 2}
