@@ -17,6 +17,7 @@ from autoscaler.engines.ray.status import status_of
 from autoscaler.engines.ray.totals import totals_of
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.demand import Shape
+from autoscaler.model.errors import AutoscalerError
 from autoscaler.model.software import Software
 from autoscaler.planner.snapshot import Snapshot
 
@@ -33,6 +34,10 @@ class RayEngine(Engine):
         self._provider = context.config.provider.name if context.config.provider else None
         self._address = find_head(settings, context.config)
         self._token_is_unused = False  # there is one, and the head does not ask for it
+        if any(kind.min_workers for kind in context.config.types):
+            # Those are launched before the first look.
+            with suppress(AutoscalerError):
+                self._token_is_unused = bool(find_token(settings, context.config)) and not wants_token(self._address)
         self._link = Link(self._address, lambda: None if self._drops_token else find_token(settings, context.config))
         try:
             self._version: str = self._link.call("version")

@@ -3,6 +3,7 @@
 import json
 import shlex
 
+from autoscaler.engines.ray.labels import for_raylet
 from autoscaler.engines.ray.settings import Address, Settings
 from autoscaler.engines.ray.versions import honours_temp_dir
 from autoscaler.model.amounts import CPU, GPU, MEMORY
@@ -92,7 +93,7 @@ def join_script(kind: InstanceType, head: Address, settings: Settings, provider:
         "RAY_HEAD_IP": host,
         "RAY_HEAD_ADDRESS": str(head),
         "RAY_NODE_TYPE_NAME": kind.name,
-        "RAY_OVERRIDE_LABELS": json.dumps(dict(kind.node_labels)),
+        "RAY_OVERRIDE_LABELS": json.dumps(for_raylet(kind)),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",  # at 0 a worker takes every address for its own machine's
     }
     # Ray would otherwise count the machine's own. With two equal keys the later one stands.

@@ -3,14 +3,14 @@
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
-from itertools import starmap
 from typing import Any
 
 from autoscaler.control.ports.engine import Member, Observation
+from autoscaler.engines.ray.labels import of_raylet, renamed_in_selectors
 from autoscaler.model.amounts import Resources
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.demand import Bundles, Demand, Gang, Request, Shape, Strategy, counted
-from autoscaler.model.labels import TYPE_LABEL, LabelRule, Selector
+from autoscaler.model.labels import LabelRule, Selector
 
 Plain = Mapping[str, Any]
 
@@ -19,7 +19,6 @@ TASKS = "tasks and actors"
 GROUPS = "placement groups"
 HEAD = "node:__internal_head__"
 OBJECT_STORE = "object_store_memory"
-_NODE_GROUP, _NODE_ID = "ray.io/node-group", "ray.io/node-id"
 # Every node has one of each such resource without saying so. Serve's max_replicas_per_node asks for a share of it.
 _IMPLICIT = "node:__internal_implicit_resource_"
 _IN_A_GROUP = re.compile(r"_group_(?:[0-9]+_)?([0-9a-f]{36})$")
@@ -50,11 +49,11 @@ def departed_nodes(state: Plain) -> frozenset[str]:
 
 
 def observation_of(state: Plain, types: Sequence[InstanceType]) -> Observation:
-    nodes = live_nodes(state)
+    nodes, state = live_nodes(state), _with_our_labels(state, renamed_in_selectors(types))
     # A task inside a placement group waits for the group's room, and a new node would give it none.
     pending = [each for each in state["pending"] if not any(map(is_of_a_group, each["resources"]))]
-    sizes = [(kind.resources, kind.node_labels) for kind in types if kind.max_workers != 0]
-    pending = [_first_feasible(each, sizes, nodes) if len(each["selectors"]) > 1 else each for each in pending]
+    for_sale = [kind for kind in types if kind.max_workers != 0]
+    pending = [_first_feasible(each, for_sale, nodes) if len(each["selectors"]) > 1 else each for each in pending]
     capped = [gang for each in pending if (gang := _one_a_node(each, nodes))]
     tasks = _bundles([each for each in pending if not _implicit_in(each)])
     groups = [_gang(group, nodes) for group in state["groups"] if group["bundles"]]
@@ -78,6 +77,17 @@ def observation_of(state: Plain, types: Sequence[InstanceType]) -> Observation:
     )
 
 
+def _with_our_labels(state: Plain, names: Mapping[str, str]) -> Plain:
+    def renamed(entries: Sequence[Plain]) -> list[Plain]:
+        return [
+            {**each, "selectors": [[(names.get(key, key), *rest) for key, *rest in one] for one in each["selectors"]]}
+            for each in entries
+        ]
+
+    groups = [{**group, "bundles": renamed(group["bundles"])} for group in state["groups"]]
+    return {**state, "pending": renamed(state["pending"]), "requested": renamed(state["requested"]), "groups": groups}
+
+
 def _member(name: str, raylets: Sequence[Plain], pinned_to: Collection[str]) -> Member:
     def real(amounts: Mapping[str, float]) -> Resources:
         return Resources.of(
@@ -95,10 +105,7 @@ def _member(name: str, raylets: Sequence[Plain], pinned_to: Collection[str]) -> 
         for node in raylets
         if node["status"] != "DRAINING"
     ]
-    labels = {key: value for node in raylets for key, value in node["labels"].items()}
-    labels.setdefault(_NODE_ID, raylets[-1]["ray_id"])  # older versions spell it otherwise
-    if _NODE_GROUP in labels:
-        labels.setdefault(TYPE_LABEL, labels[_NODE_GROUP])
+    labels = of_raylet({key: value for node in raylets for key, value in node["labels"].items()}, raylets[-1]["ray_id"])
     is_busy = any(node["status"] != "IDLE" for node in raylets)
     idle_s = None if is_busy else min(node["idle_s"] for node in raylets)
     total = Resources.total(real(node["total"]) for node in raylets)
@@ -113,20 +120,19 @@ def _bundles(entries: Sequence[Plain]) -> Bundles:
 def _shape(entry: Plain) -> Shape:
     resources = {name: amount for name, amount in entry["resources"].items() if not name.startswith(_IMPLICIT)}
     rules = (
-        LabelRule(TYPE_LABEL if key == _NODE_GROUP else key, tuple(sorted(values)), negated)
-        for key, values, negated in next(iter(entry["selectors"]), ())
+        LabelRule(key, tuple(sorted(values)), negated) for key, values, negated in next(iter(entry["selectors"]), ())
     )
     return Shape(Resources.of(resources), Selector(tuple(sorted(rules))))
 
 
-def _first_feasible(
-    entry: Plain, sizes: Sequence[tuple[Resources, Mapping[str, str]]], nodes: Mapping[str, Sequence[Plain]]
-) -> Plain:
+def _first_feasible(entry: Plain, types: Sequence[InstanceType], nodes: Mapping[str, Sequence[Plain]]) -> Plain:
     """Of a task's label selector and its fallbacks, the first that a type or a present node could serve."""
-    members = (_member(name, raylets, entry["resources"]) for name, raylets in nodes.items())
-    sizes = [*sizes, *((member.total, member.labels) for member in members)]
-    choices = ({**entry, "selectors": [selector]} for selector in entry["selectors"])
-    return next((choice for choice in choices if any(starmap(_shape(choice).fits, sizes))), entry)
+    members = [_member(name, raylets, entry["resources"]) for name, raylets in nodes.items()]
+    for selector in entry["selectors"]:
+        shape = _shape(choice := {**entry, "selectors": [selector]})
+        if any(kind.could_hold(shape) for kind in types) or any(shape.fits(m.total, m.labels) for m in members):
+            return choice
+    return entry
 
 
 def _gang(group: Plain, nodes: Mapping[str, Sequence[Plain]]) -> Gang:

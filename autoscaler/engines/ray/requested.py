@@ -55,8 +55,8 @@ class RequestFilter:
 
     def _must_wait(self, bundles: Bundles, last: Snapshot, now: float) -> bool:
         if bundles != self._judged:
-            self._judged, sizes = bundles, [(offer.type.resources, offer.type.node_labels) for offer in last.types]
-            for_sale = tuple(each for each in bundles if any(each[0].fits(*size) for size in sizes))
+            self._judged = bundles
+            for_sale = tuple(each for each in bundles if any(offer.type.could_hold(each[0]) for offer in last.types))
             if not for_sale or not why_never(last, Request(REQUEST_NAME, for_sale)):
                 self._too_large_since = None
             elif self._too_large_since is None:

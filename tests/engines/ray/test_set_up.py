@@ -14,10 +14,13 @@ import pytest
 from autoscaler.control.ports.engine import EngineContext, Member, Observation
 from autoscaler.engines.ray import Settings
 from autoscaler.engines.ray.joining import join_script
+from autoscaler.engines.ray.labels import for_raylet
+from autoscaler.engines.ray.observation import observation_of
 from autoscaler.engines.ray.settings import Address, find_head, find_token
 from autoscaler.model.amounts import Resources
 from autoscaler.model.demand import Demand, Shape
 from autoscaler.model.errors import AutoscalerError, BadInput
+from autoscaler.model.labels import Selector
 from autoscaler.providers.node_script import node_script
 from autoscaler.service.plugins import create_engine, read_config
 from tests.support.processes import free_port
@@ -112,6 +115,19 @@ def test_it_is_the_heads_version_that_counts(installed_ray, tmp_path, monkeypatc
         assert engine.head_software().pinned == "ray[default]==2.49.2"
         with pytest.raises(BadInput, match=r"Ray 2\.43\.0 is not supported, and the head has it"):
             answering(engine, monkeypatch, version="2.43.0")
+
+
+def test_rays_names_for_a_nodes_place_are_ours_unless_the_config_declares_them():
+    (kind,) = config({"a": {"labels": {"zone": "b", "ray.io/market-type": "mine"}}}).types
+    labels = for_raylet(kind)
+    assert (labels["ray.io/availability-zone"], labels["zone"], labels["ray.io/market-type"]) == ("b", "b", "mine")
+
+    selector = [["ray.io/availability-zone", ["b"], False], ["ray.io/market-type", ["mine"], False]]
+    node = {"ray_id": "1", "instance_id": "i-1", "status": "IDLE", "idle_s": 0, "total": {}, "free": {}}
+    state = {"nodes": [{**node, "labels": {"ray.io/availability-region": "r"}}], "groups": [], "requested": []}
+    seen = observation_of({**state, "pending": [{"resources": {}, "selectors": [selector], "count": 1}]}, [kind])
+    assert seen.demand[0].shape.selector == Selector.parse({"zone": "b", "ray.io/market-type": "mine"})
+    assert seen.members[0].labels.items() >= {"region": "r", "zone": "", "market": "", "provider": ""}.items()
 
 
 def started(tmp_path, provider, kind, **variables):
