@@ -95,7 +95,7 @@ class TestReturning:
         assert markets(world) == {"on-demand": 1}
 
     def test_an_idle_node_that_is_about_to_go_is_not_replaced(self):
-        world = cluster(spot=False, idle_timeout=600)
+        world = cluster(spot=False, idle_timeout=300)
         world.submit(duration=10, CPU=4)
         world.run_to(100)
         world.cloud.stock = {}

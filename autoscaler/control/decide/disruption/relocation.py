@@ -14,7 +14,7 @@ from autoscaler.planner.snapshot import Buyable, Launch, NodeView, Plan, Snapsho
 from autoscaler.planner.spreading import Spreader
 
 _WORTH_MOVING = 0.8  # the most that spot may cost, as a share of what the node does
-_SOON = 900.0  # an idle node that goes within this time is left to go
+_SOON = 300.0  # an idle node that goes within this time is left to go
 _YOUNG, _OLD = 1800.0, 3600.0  # work that has run for long is likely to run for long yet
 
 
