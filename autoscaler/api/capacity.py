@@ -4,7 +4,8 @@ import math
 from collections import Counter
 from typing import Any
 
-from autoscaler.planner.limits import Budget
+from autoscaler.model.amounts import UNIT
+from autoscaler.planner.limits import Budget, Cap
 from autoscaler.planner.snapshot import Snapshot
 
 
@@ -19,11 +20,13 @@ def describe_capacity(snapshot: Snapshot) -> dict[str, Any]:
     for offer in snapshot.types:
         more = budget.allowed(offer)
         is_over = snapshot.max_hourly_cost is not None and offer.type.offerings[0].price > snapshot.max_hourly_cost
+        is_over |= any(offer.type.resources.get(name, 0) > most for name, most in snapshot.max_resources.items())
         types.append(
             {
                 "name": offer.type.name,
                 "resources": offer.type.resources.plain(),
                 "labels": dict(offer.type.node_labels),
+                "places": [[each.zone, each.market] for each in offer.type.offerings],
                 "price": offer.price,
                 "dedicated": offer.type.dedicated,
                 "allowed": 0 not in (offer.type.max_workers, snapshot.max_workers) and not is_over,
@@ -34,4 +37,13 @@ def describe_capacity(snapshot: Snapshot) -> dict[str, Any]:
         {"type": name, "state": state, "total": total.plain(), "free": free.plain(), "labels": dict(labels), "count": n}
         for (name, state, total, free, labels), n in groups.items()
     ]
-    return {"nodes": nodes, "types": types, "more_nodes": budget.nodes_left, "more_hourly_cost": budget.price_left}
+    left = {
+        name: budget.left_of(Cap("max_resources", name, most)) / UNIT for name, most in snapshot.max_resources.items()
+    }
+    return {
+        "nodes": nodes,
+        "types": types,
+        "more_nodes": budget.nodes_left,
+        "more_hourly_cost": budget.price_left,
+        "more_resources": left,
+    }

@@ -9,6 +9,9 @@ def describe_type(kind: InstanceType, unavailable: str = "") -> dict[str, Any]:
     cheapest = kind.offerings[0]
     return {
         "name": kind.name,
+        "provider": kind.provider,
+        "region": kind.region,
+        "prepaid": kind.prepaid + sum(kind.reserved.values()),
         "resources": kind.resources.plain(),
         "resource_sources": {name: _size_source(kind, name) for name in sorted(kind.resources)},
         "price": cheapest.price,

@@ -50,6 +50,8 @@ class _Scrape(Collector):
         yield _by_resource("capacity", "What ready nodes have.", Resources.total(total for total, _ in sizes))
         yield _by_resource("used", "What is in use on ready nodes.", Resources.total(used for _, used in sizes))
         yield _gauge("hourly_cost_dollars", "What all nodes cost an hour.", view.hourly_cost)
+        prepaid = sum(map(report.prepaid_price, report.nodes))
+        yield _gauge("prepaid_hourly_cost_dollars", "The list price of the prepaid nodes that run.", prepaid)
         if view.head:
             yield _gauge("head_hourly_cost_dollars", "What the head costs an hour.", view.head.price)
         settings = view.config.settings

@@ -44,7 +44,8 @@ def _as_measured(types: Sequence[InstanceType], ledger_path: Path) -> Sequence[I
 
 def catalogue_text(types: Sequence[Json]) -> Iterator[RenderableType]:
     headers = ["TYPE", "RESOURCES", "SIZE FROM", "PRICE", "PRICE FROM", "MIN", "MAX", "NOTES"]
-    rows = [_row(kind) for kind in types]
+    has_several = len({kind["provider"] for kind in types}) > 1
+    rows = [_row(kind, has_several) for kind in types]
     columns = len(headers) - (not any(row[-1] for row in rows))
     yield table(headers[:columns], (row[:columns] for row in rows), right=("PRICE", "MIN", "MAX"))
     if any(kind["price_source"] == PriceSource.ESTIMATE for kind in types):
@@ -53,7 +54,7 @@ def catalogue_text(types: Sequence[Json]) -> Iterator[RenderableType]:
         yield styled("an unknown size needs resources in the config, or on aws, --online", "yellow")
 
 
-def _row(kind: Json) -> Sequence[object]:
+def _row(kind: Json, names_provider: bool) -> Sequence[object]:
     by_source: dict[str, list[str]] = {}
     for name, source in kind["resource_sources"].items():
         by_source.setdefault(source, []).append(name)
@@ -63,6 +64,8 @@ def _row(kind: Json) -> Sequence[object]:
     is_estimate = kind["price_source"] == PriceSource.ESTIMATE
     price = "unknown" if is_estimate and not kind["resources"] else "~" * is_estimate + format_price(kind["price"])
     notes = [
+        f"on {kind['provider']}" * names_provider,
+        f"{kind['prepaid']} prepaid" * bool(kind["prepaid"]),
         " or ".join(dict.fromkeys(each["market"] for each in kind["offerings"])),
         "dedicated" * kind["dedicated"],
         *(f"{key}={value}" for key, value in kind["labels"].items()),

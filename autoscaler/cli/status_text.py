@@ -52,11 +52,15 @@ def _heading(status: Json) -> Iterator[RenderableType]:
         nodes += f" of at most {status['max_workers']:,}"
     if status["max_hourly_cost"] is not None:
         cost += f" of at most {format_price(status['max_hourly_cost'])}"
+    if prepaid := status.get("prepaid_hourly_cost"):
+        cost += f", beside prepaid nodes that list at {format_price(prepaid)}"
     yield styled(f"{status['cluster_name']}: {nodes}, {cost}", "bold")
     if head := status.get("head"):
         price, total = head["hourly_cost"], head["hourly_cost"] + status["hourly_cost"]
         yield styled(f"head {head['id']} ({head['type']}), {format_price(price)}; {format_price(total)} in all")
-    parts = [f"provider {status['provider']}", f"engine {status['engine']}" if status["engine"] else "no engine"]
+    names = list(status.get("providers", ()))
+    providers = f"providers {' and '.join(names)}" if names[1:] else f"provider {status['provider']}"
+    parts = [providers, f"engine {status['engine']}" if status["engine"] else "no engine"]
     parts += [f"{key} {value}" for key, value in status["engine_details"].items()]
     if status["other_nodes"]:
         parts.append(f"{plural(status['other_nodes'], 'node')} not launched here")
@@ -108,4 +112,5 @@ def _is_settled(node: Json) -> bool:
 
 def _node(node: Json) -> Sequence[object]:
     full = f"{node['fullness']:.0%}" if node["state"] == State.READY else "-"
-    return node["id"], node["type"], _state(node["state"]), full, format_duration(node["age_s"]), node["why_up"]
+    kind = node["type"] + (" (prepaid)" if node.get("prepaid") else " (spot)" * (node["market"] == "spot"))
+    return node["id"], kind, _state(node["state"]), full, format_duration(node["age_s"]), node["why_up"]

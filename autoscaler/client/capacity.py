@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from autoscaler.client.connection import connect
 from autoscaler.model.amounts import Resources
 from autoscaler.model.demand import Shape
-from autoscaler.model.labels import Selector
+from autoscaler.model.labels import MARKET_LABEL, ZONE_LABEL, Selector
 
 T = TypeVar("T", "Nodes", "Offer")
 
@@ -50,6 +50,8 @@ class Capacity:
         self.types = tuple(_read(Offer, entry) for entry in described["types"] if entry["allowed"])
         self.more_nodes: int | None = described["more_nodes"]
         self.more_hourly_cost: float | None = described["more_hourly_cost"]
+        self._more_resources: Mapping[str, float] = described.get("more_resources", {})
+        self._places = {entry["name"]: entry.get("places", [("", "")]) for entry in described["types"]}
 
     @property
     def total(self) -> dict[str, float]:
@@ -72,13 +74,17 @@ class Capacity:
         That much can be had. Under a cost limit, a cleverer mix of types may reach a little more.
         """
         names = {name for offer in self.types for name in offer.resources}
-        return {name: self._most(name) for name in sorted(names)}
+        return {name: min(self._most(name), self._more_resources.get(name, math.inf)) for name in sorted(names)}
 
     def can_fit(self, bundle: Mapping[str, float | str], labels: Mapping[str, str] | None = None) -> bool:
         """Whether one node, present or to be bought, could ever hold the bundle."""
         shape = Shape(Resources.parse(bundle), Selector.parse(labels))
         sizes = [(nodes.total, nodes.labels) for nodes in self.nodes]
-        sizes += [(offer.resources, offer.labels) for offer in self.types]
+        sizes += [
+            (offer.resources, {ZONE_LABEL: zone, MARKET_LABEL: market, **offer.labels})
+            for offer in self.types
+            for zone, market in self._places[offer.name]
+        ]
         return any(shape.fits(Resources.of(resources), has) for resources, has in sizes)
 
     def __repr__(self) -> str:

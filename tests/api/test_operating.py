@@ -215,6 +215,22 @@ def test_a_drain_can_be_called_off():
     assert (world.cloud.terminated, world.cloud.machines["i-1"].cordoned) == ([], False)
 
 
+def test_a_node_is_protected_until_that_is_undone():
+    world = World()
+    world.submit(1, 10, CPU=1)
+    world.run_to(70)
+    with served(world) as loop:
+        assert "stays up, at $0.20/h" in loop.call("POST", "/v1/nodes/i-1/protect")["message"]
+        world.run_to(900)
+        (node,) = loop.call("GET", "/v1/status")["nodes"]
+        assert node["protected"] and node["why_up"].startswith("a person has protected it")
+        loop.call("DELETE", "/v1/nodes/i-1/protect")
+        with pytest.raises(AutoscalerError, match="is not protected"):
+            loop.call("DELETE", "/v1/nodes/i-1/protect")
+    world.run_for(10)
+    assert world.cloud.terminated == ["i-1"]
+
+
 def test_an_engine_that_cannot_uncordon_gets_a_true_answer():
     world = World()
     world.engine.can_uncordon = False

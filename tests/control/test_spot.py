@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from autoscaler.api.capacity import describe_capacity
 from autoscaler.api.status import describe_status
+from autoscaler.client.capacity import Capacity
 from autoscaler.control.ports.provider import Notice, Resolved
 from autoscaler.model.catalogue import Market, Offering
 from autoscaler.model.demand import Request, Shape
@@ -263,3 +265,11 @@ def test_max_resources_counts_a_node_whose_type_has_been_removed():
     world.request(3, CPU=4)
     world.run_for(100)
     assert world.alive() == ["l", "s"]
+
+
+def test_the_capacity_knows_of_zones_markets_and_max_resources():
+    world = cluster(types("g4", s={"market": "both"}, l={}), max_resources={"CPU": 22})
+    world.tick()
+    capacity = Capacity(describe_capacity(world.loop.view.snapshot))
+    assert capacity.obtainable["CPU"] == 22 and capacity.can_fit({"CPU": 4}, {"market": "spot", "zone": "f"})
+    assert not capacity.can_fit({"CPU": 5}, {"market": "spot"}) and not capacity.can_fit({"GPU": 1})

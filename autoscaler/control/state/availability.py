@@ -85,7 +85,11 @@ class Availability:
         passed_over = self._passed_over(nodes, types)
         for node in passed_over:
             # It outlasts the job, which may be cancelled to make room for the other type.
-            self._slow[node.type_name] = f"{node} has waited out its queue_timeout", self._timers.now + _AFTER_QUEUE
+            until = self._timers.now + min(
+                _AFTER_QUEUE,
+                3 * self._catalogue.config.settings.interval + (catalogue.types[node.type_name].queue_timeout or 0),
+            )
+            self._slow[node.type_name] = f"{node} has waited out its queue_timeout", until
         self._slow = {name: each for name, each in self._slow.items() if not passed(each[1])}
         slow = {name: why for name, (why, _) in self._slow.items()}
         offers = tuple(replace(e, available=0, why_not=slow[e.type.name]) if e.type.name in slow else e for e in types)
