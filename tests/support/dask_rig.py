@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import os
+import signal
 import threading
 import time
 from contextlib import ExitStack, contextmanager
@@ -125,6 +127,18 @@ class Rig(Provider):
             for name in [name for name in self._workers if name == key or name.startswith(f"{key}-")]:
                 self._close(self._workers.pop(name))
             self.instances.pop(key, None)
+
+    def lose(self, node):
+        """Its nanny stops answering, and its worker is killed."""
+        nanny = self._workers[node]
+
+        async def kill():
+            nanny.status = Status.closing_gracefully
+            nanny.stop()
+            os.kill(nanny.pid, signal.SIGKILL)
+
+        self.run(kill)
+        self.instances[node] = replace(self.instances[node], phase=Phase.ENDED, reclaimed=True)
 
     def warn(self, node, seconds=300):
         """That its wall time is running out."""

@@ -131,6 +131,35 @@ def test_another_death_is_not_taken_for_lack_of_memory(make_rig, tasks):
     assert (tasks.runs(), bought(rig)) == (["crash small"], ["small"])
 
 
+@pytest.mark.engine
+def test_a_task_whose_node_is_lost_runs_again_on_the_same_type(make_rig, tasks):
+    rig = make_rig({"small": SMALL, "large": LARGE}, allowed_failures=1)
+    _held = rig.client.submit(tasks.bystander)
+    rig.tick_until(tasks.runs)
+    rig.lose(*rig.instances)
+    rig.tick_until(lambda: len(tasks.runs()) == 2)
+    assert (tasks.runs(), bought(rig)) == (["bystander small"] * 2, ["small"] * 2)
+
+
+@pytest.mark.engine
+def test_tasks_that_are_too_large_together_get_a_worker_each(make_rig):
+    def half(_):
+        import psutil
+        from distributed import get_worker
+
+        held, worker = b"x" * (290 * 2**20), get_worker()
+        while (
+            worker.state.executing_count > 1 or psutil.Process().memory_info().rss > worker.memory_manager.memory_limit
+        ):
+            time.sleep(0.05)
+        return len(held) >> 20
+
+    rig = make_rig({"small": SMALL, "large": LARGE}, max_workers=2)
+    futures = rig.client.map(half, range(2))
+    rig.tick_until(lambda: all(future.done() for future in futures))
+    assert rig.client.gather(futures) == [290, 290]
+
+
 @pytest.mark.parametrize(
     ("exitcode", "kills", "is_memory"), [(-signal.SIGKILL, 4, True), (-signal.SIGKILL, 3, False), (-11, 4, False)]
 )

@@ -31,25 +31,29 @@ def held_only_by(workers: Iterable[Any], others: set[Any]) -> set[Any]:
 class Copies:
     def __init__(self, scheduler: Any) -> None:
         self._scheduler = scheduler
-        self._asked_at: dict[str, dict[Any, float]] = {}  # by node and key
+        self._asked: dict[str, dict[Any, tuple[str, float]]] = {}  # by node and key: whom, and when
 
     def request(self, node: str, tasks: Iterable[Any], takers: Collection[Any]) -> None:
-        now = time.monotonic()
-        asked = {key: at for key, at in self._asked_at.get(node, {}).items() if now < at + _ASK_AGAIN_AFTER}
-        self._asked_at[node] = asked
+        now, addresses = time.monotonic(), {worker.address for worker in takers}
+        # A worker that has been closed since it was asked fetches nothing.
+        self._asked[node] = asked = {
+            key: (address, at)
+            for key, (address, at) in self._asked.get(node, {}).items()
+            if address in addresses and now < at + _ASK_AGAIN_AFTER
+        }
         roomiest = sorted((-_room(worker, _FULL), worker.address) for worker in takers)
         orders: dict[tuple[bool, str], list[Any]] = {}
         for task in sorted((each for each in tasks if each.key not in asked), key=lambda each: -each.get_nbytes()):
             lack, address = roomiest[0]
             heapq.heapreplace(roomiest, (lack + task.get_nbytes(), address))
             orders.setdefault((task.run_spec is not None, address), []).append(task.key)
-            asked[task.key] = now
+            asked[task.key] = address, now
         # Scattered data goes first, as it cannot be computed again.
         for (_, address), keys in sorted(orders.items()):
             self._scheduler.request_acquire_replicas(address, keys, stimulus_id="autoscaler-copies")
 
     def forget(self, node: str) -> None:
-        self._asked_at.pop(node, None)
+        self._asked.pop(node, None)
 
 
 def _room(worker: Any, share: float) -> float:
