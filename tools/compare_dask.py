@@ -240,8 +240,8 @@ def ours(folder, drain_every=None):
 
 SCALERS = {
     "`LocalCluster.adapt`": dasks_own,
-    "ours": ours,
-    "ours, with a drain every 5 s": lambda folder: ours(folder, drain_every=5),
+    "this autoscaler": ours,
+    "the same, with a drain every 5 s": lambda folder: ours(folder, drain_every=5),
 }
 
 
