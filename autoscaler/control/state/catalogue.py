@@ -121,7 +121,8 @@ class CatalogueState:
             types[name] = self._measured[name].applied(each) if name in self._measured else each
         for each in config.types:
             if each.name in last_known:
-                types[each.name] = replace(types[each.name], min_workers=each.min_workers, max_workers=each.max_workers)
+                counts = {key: getattr(each, key) for key in ("min_workers", "max_workers", "prepaid", "family")}
+                types[each.name] = replace(types[each.name], **counts)
         self.current = Catalogue(types, dict(resolved.unusable), frozenset(unknown))
 
     def _report(self, fault: str) -> None:

@@ -25,7 +25,7 @@ class Prices:
             if is_new or node.type_name in self._with_prepaid:
                 by_type.setdefault(node.type_name, []).append(node)
         for name, nodes in by_type.items():
-            if node_type := catalogue.resolved(name):
+            if node_type := catalogue.types.get(name):
                 prepaid, _ = allot(node_type, ((node.id, node.offering) for node in nodes))
                 for node in (each for each in nodes if is_new or each.offering.prepaid is not (each.id in prepaid)):
                     self._reprice(node, catalogue, node.id in prepaid)
