@@ -21,11 +21,13 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 from autoscaler.model.amounts import UNIT, Resources
-from autoscaler.model.catalogue import InstanceType, estimate_price
+from autoscaler.model.catalogue import InstanceType, Market, Offering, estimate_price
 from autoscaler.model.demand import Demand, Shape
+from autoscaler.model.labels import Selector
 from autoscaler.model.lifecycle import State
 from autoscaler.model.values import plural
 from autoscaler.planner import packing, planning
@@ -82,8 +84,25 @@ def snapshot_of(case):
     types = [
         InstanceType(t["name"], resources(t["resources"]), t["price"], max_workers=t.get("max")) for t in case["types"]
     ]
-    demand = [Demand(Shape(resources(entry["resources"])), entry["count"]) for entry in case["demand"]]
-    return Snapshot(tuple(Buyable(kind, kind.price) for kind in types), demand=tuple(demand))
+    demand = [
+        Demand(Shape(resources(entry["resources"]), Selector.parse(entry.get("labels"))), entry["count"])
+        for entry in case["demand"]
+    ]
+    types = [replace(kind, provider_offerings=offerings_of(kind)) for kind in types] if case.get("in_zones") else types
+    return Snapshot(tuple(Buyable(kind, kind.offerings[0].price) for kind in types), demand=tuple(demand))
+
+
+def offerings_of(kind):
+    """In six zones: on demand, and as spot at 0.3 to 0.4 of that."""
+    draw = random.Random(kind.name)
+    spot = [Offering(round(kind.price * draw.uniform(0.3, 0.4), 4), Market.SPOT, zone) for zone in "abcdef"]
+    return (*spot, *(Offering(kind.price, Market.ON_DEMAND, zone) for zone in "abcdef"))
+
+
+def in_zones(case, *selectors):
+    """With the selectors given to its shapes in turn."""
+    demand = [entry | {"labels": labels} for entry, labels in zip(case["demand"], cycle(selectors or [None]))]
+    return {"types": case["types"], "demand": demand, "in_zones": True}
 
 
 def timed(action, repeats, pick=statistics.median):
@@ -223,6 +242,10 @@ def main():
     )
     for name, case in cases.items():
         print_row(case_row(name, case, ray_limit))
+    widest = max(cases.values(), key=lambda case: len(case["types"]))
+    print_row(case_row("the most types, in 6 zones and 2 markets", in_zones(widest), 0))
+    print_row(case_row("the same; half select on-demand", in_zones(widest, None, {"market": "on-demand"}), 0))
+    print_row(case_row("the same; each selects a zone", in_zones(widest, *({"zone": each} for each in "abcdef")), 0))
     print_row(case_row("400 shapes", synthetic_case(8_000, 400), 0))
     print_row(case_row("5,000 shapes", synthetic_case(5_000, 5_000), 0))
     print_row(case_row("50 resources", wide_case(100), 0))

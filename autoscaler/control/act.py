@@ -9,7 +9,7 @@ from autoscaler.control.calls import Calls
 from autoscaler.control.decision import Decision, NewOrder
 from autoscaler.control.ports.engine import Engine, Report
 from autoscaler.control.ports.provider import Instance, NoStock, Order, Provider
-from autoscaler.control.records import CORDONING, EVICTING, Node, Reason
+from autoscaler.control.records import EVICTING, Node, Reason, is_cordoning
 from autoscaler.control.state import ClusterState
 from autoscaler.control.state.lease import check_lease
 from autoscaler.model.lifecycle import State
@@ -56,7 +56,7 @@ class Executor:
             for each in state.fleet.nodes.values()
             if each.state is not ready or each.leaving or each.cordoned is not False
         ]:
-            wanted = node.leaving is not None and node.leaving.reason in CORDONING
+            wanted = node.leaving is not None and is_cordoning(node.leaving.reason, engine.can_uncordon)
             if node.state is State.DRAINING and ("drain", node.id) not in self._calls.open and left["drain"] > 0:
                 left["drain"] -= 1
                 ask = engine.evict if _is_evicted(node) else engine.drain

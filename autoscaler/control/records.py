@@ -51,7 +51,12 @@ ABSENT = frozenset({Reason.NOT_JOINED, Reason.SILENT, Reason.DEPARTED})
 # A node that is leaving for one of these does not wait for work that is marked movable.
 EVICTING = (Reason.CONSOLIDATION, Reason.SPOT_IS_BACK, Reason.AT_RISK)
 # A node that is leaving for one of these takes no new work.
-CORDONING = frozenset({Reason.MANUAL, Reason.INTERRUPTED, Reason.SECOND_LOOP, *EVICTING})
+_CORDONING = frozenset({Reason.MANUAL, Reason.INTERRUPTED, Reason.SECOND_LOOP, *EVICTING})
+
+
+def is_cordoning(reason: Reason, can_uncordon: bool) -> bool:
+    """A cordon that cannot be undone may stall work that needs the node, such as a placement group's."""
+    return reason in (_CORDONING if can_uncordon else (Reason.MANUAL, Reason.INTERRUPTED, Reason.CONSOLIDATION))
 
 
 class Why(NamedTuple):

@@ -124,6 +124,18 @@ class TestReturning:
         assert (markets(world), len(world.cloud.launched)) == ({"on-demand": 1}, 2)
         assert not world.cloud.machines["i-1"].cordoned
 
+    def test_where_a_cordon_is_final_a_busy_node_returns_only_once_it_is_idle(self):
+        world = cluster(spot=False, entry={"min_workers": 1})
+        world.engine.can_uncordon = False
+        world.restart()
+        world.submit(duration=900, CPU=4)
+        world.run_to(100)
+        world.cloud.stock = {}
+        world.run_to(900)
+        assert world.cloud.launched == ["s"]
+        world.run_for(300)
+        assert markets(world) == {"spot": 1} and not world.cloud.machines["i-1"].cordoned
+
     def test_movable_work_is_moved(self):
         world, evicted = cluster(spot=False), []
         observe = world.engine.observe

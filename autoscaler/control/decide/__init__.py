@@ -10,7 +10,7 @@ from autoscaler.control.decide.planner_input import changed_holds, input_for_pla
 from autoscaler.control.decide.progress import assess
 from autoscaler.control.decide.upsizing import upsized
 from autoscaler.control.decision import Action, Decision, Disruption, Gate, Memory, Purchase
-from autoscaler.control.records import Node
+from autoscaler.control.records import Node, is_cordoning
 from autoscaler.control.snapshot import ClusterSnapshot
 from autoscaler.control.timers import Timers
 from autoscaler.planner.snapshot import Plan, Snapshot
@@ -100,6 +100,8 @@ class _Disruptions:
                 continue
             if disruption.action is Action.DRAIN and not cluster.has_engine:
                 disruption = disruption._replace(action=Action.TERMINATE)
+            if disruption.action is Action.RETIRE and is_cordoning(disruption.why.reason, cluster.can_uncordon):
+                disruption = disruption._replace(action=Action.CORDON)
             if disruption.action in (Action.DRAIN, Action.TERMINATE):
                 self._ended.add(node.id)
             changed[node.id] = disruption.applied(node, cluster.now)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from autoscaler.control.decision import Action, Disruption
-from autoscaler.control.records import CORDONING, Node, Why
+from autoscaler.control.records import Node, Why
 from autoscaler.control.snapshot import ClusterSnapshot
 from autoscaler.control.timers import Timers
 from autoscaler.model.lifecycle import ON_THE_WAY, SERVING, State
@@ -12,7 +12,7 @@ from autoscaler.planner.snapshot import Plan, Snapshot
 
 
 def retire(node_id: str, why: Why) -> Disruption:
-    return Disruption(node_id, Action.CORDON if why.reason in CORDONING else Action.RETIRE, why)
+    return Disruption(node_id, Action.RETIRE, why)
 
 
 def hand_over(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:

@@ -73,7 +73,10 @@ def _may_move(cluster: ClusterSnapshot, node: Node, view: NodeView, plan: Plan) 
     if not view.busy:
         return node.id in plan.kept or view.idle_timeout - view.idle_s > _SOON
     member = cluster.members.get(node.id)
-    return member is not None and (member.movable or (member.oldest_s or 0.0) < _YOUNG)
+    if member is None or member.movable:
+        return member is not None
+    # With no cordon it would go on taking work, and its successor would stand idle.
+    return bool(node.advice) or (cluster.can_uncordon and (member.oldest_s or 0.0) < _YOUNG)
 
 
 def _instead(cluster: ClusterSnapshot, node: Node, offers: dict[str, Buyable], plan: Plan) -> Buyable | None:
