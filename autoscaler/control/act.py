@@ -45,23 +45,21 @@ class Executor:
 
     def cordon_and_drain(self, state: ClusterState) -> None:
         """Brings each node's cordon in line with its record, on every tick."""
-        engine, members, now, ready = self._engine, state.members.by_id, state.timers.now, State.READY
+        engine, members, now = self._engine, state.members.by_id, state.timers.now
         if engine is None or not state.members.is_fresh or state.lacks_lease:
             return
         left = {
             lane: _MOST_ENGINE_CALLS - sum(each == lane for each, _ in self._calls.open) for lane in ("drain", "cordon")
         }
-        for node in [
-            each
-            for each in state.fleet.nodes.values()
-            if each.state is not ready or each.leaving or each.cordoned is not False
-        ]:
+        for node in state.fleet.unsteady.values():
             wanted = node.leaving is not None and is_cordoning(node.leaving.reason, engine.can_uncordon)
             if node.state is State.DRAINING and ("drain", node.id) not in self._calls.open and left["drain"] > 0:
                 left["drain"] -= 1
                 ask = engine.evict if _is_evicted(node) else engine.drain
                 self._calls.start("drain", partial(ask, node.id), now, node.id)
-            elif node.state is ready and node.cordoned is not wanted and node.id in members and left["cordon"] > 0:
+            elif (
+                node.state is State.READY and node.cordoned is not wanted and node.id in members and left["cordon"] > 0
+            ):
                 left["cordon"] -= 1
                 tell = partial(engine.cordon if wanted else engine.uncordon, node.id)
                 if wanted and node.ends_at is not None:

@@ -105,7 +105,7 @@ def _troubles(
     disputed = [node for each in state.providers.values() for node in each.listing.disputed]
     yield "unlisted", _about(disputed, "the engine lists a node that the provider does not")
     overdue = now - min(_SLOW_AFTER, cluster.settings.silence_timeout / 2) if cluster.observation else -math.inf
-    silent = [n for n in fleet.nodes.values() if n.silent_since is not None and n.silent_since <= overdue]
+    silent = [n for n in fleet.unsteady.values() if n.silent_since is not None and n.silent_since <= overdue]
     silent = [node for node in silent if node.state is State.READY and not node.leaving]
     yield "silent", _about(list(map(str, silent)), "the engine no longer lists a node, which goes at silence_timeout")
     adopted = [node_id for node_id, (_, gate) in decision.deferred.items() if gate is Gate.ADOPTED]

@@ -108,6 +108,12 @@ class Node(NamedTuple):
         """The part of the requests that it covers."""
         return tuple(hold for hold in self.holds if hold.kind is Kind.REQUEST) if self.holds else ()
 
+    @property
+    def is_steady(self) -> bool:
+        """Ready, with nothing under way. Most of a tick's steps need not look at such a node."""
+        has_news = self.leaving or self.replaces or self.advice or self.silent_since is not None
+        return self.state is State.READY and self.cordoned is False and not has_news
+
     def leaves_for(self, *reasons: Reason) -> bool:
         return self.leaving is not None and self.leaving.reason in reasons
 

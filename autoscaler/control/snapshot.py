@@ -97,6 +97,7 @@ class ClusterSnapshot:
     offers: Offers
     usage: Usage
     nodes: Mapping[str, Node]  # oldest first
+    unsteady: Mapping[str, Node]  # those of them that are not `is_steady`
     findings: Mapping[str, Why]  # by node: what the provider or a measurement has found wrong with it
     unanswered: tuple[OpenOrder, ...]  # orders with no call under way
     open_orders: int

@@ -107,4 +107,6 @@ class _Disruptions:
             changed[node.id] = disruption.applied(node, cluster.now)
             self.taken.append(disruption)
         if changed:
-            self.cluster = replace(cluster, nodes={**cluster.nodes, **changed})
+            self.cluster = replace(
+                cluster, nodes={**cluster.nodes, **changed}, unsteady={**cluster.unsteady, **changed}
+            )

@@ -39,7 +39,7 @@ def input_for_planner(cluster: ClusterSnapshot) -> Snapshot:
         for each in seen.members
         if each.id not in nodes
     ]
-    interrupted = [node for node in nodes.values() if node.leaving and node.leaving.reason is Reason.INTERRUPTED]
+    interrupted = [node for node in cluster.unsteady.values() if node.leaves_for(Reason.INTERRUPTED)]
     members = (cluster.members.get(node.id) for node in interrupted if node.state is not State.TERMINATING)
     displaced = [entry for each in members if each and each.busy for entry in _displaced(cluster, each)]
     return within_settings(

@@ -17,7 +17,7 @@ def retire(node_id: str, why: Why) -> Disruption:
 
 def hand_over(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
     """Retires the nodes whose successors are ready."""
-    for successor in [node for node in cluster.nodes.values() if node.replaces]:
+    for successor in [node for node in cluster.unsteady.values() if node.replaces]:
         if successor.state is State.READY and not successor.leaving:
             why = Why(successor.bought.reason, f"replaced by {successor}")
             yield from (retire(old.id, why) for old in _still_to_replace(cluster, successor))

@@ -141,7 +141,7 @@ class ClusterState:
             # The idle timeout runs from when a request lets go: with no engine, work may have run till then.
             idle_since = self.timers.now if node.requested and node.idle_since is not None else node.idle_since
             self.fleet.put(node._replace(holds=holds, idle_since=idle_since))
-        for node in [each for each in self.fleet.nodes.values() if each.queued]:
+        for node in [each for each in self.fleet.unsteady.values() if each.queued]:
             is_needed = node.id in decision.plan.placed or node.id in decision.awaited
             if is_needed is (node.idle_since is not None):
                 self.fleet.note(node._replace(idle_since=None if is_needed else self.timers.now))

@@ -16,6 +16,7 @@ class Fleet:
         self.providers, self._rows, self._timers = providers, journal.rows, timers
         nodes = ledger.read("nodes", lambda key, row: Node.restore(key, self._with_provider(row), timers.now))
         self.nodes = dict(sorted(nodes.items(), key=lambda item: item[1].created_at))
+        self.unsteady = {key: node for key, node in self.nodes.items() if not node.is_steady}
         self.findings: dict[str, Why] = {}
         self.orders = ledger.read("launches", lambda _, row: OpenOrder.restore(self._with_provider(row), timers.now))
         requested = self.in_state(State.REQUESTED)
@@ -30,21 +31,27 @@ class Fleet:
         return sum([node.offering.price for node in self.nodes.values()])
 
     def in_state(self, state: State) -> list[Node]:
-        return [node for node in self.nodes.values() if node.state is state]
+        return [
+            node for node in (self.nodes if state is State.READY else self.unsteady).values() if node.state is state
+        ]
 
     def note(self, node: Node) -> Node:
         """For a change to fields that are not stored."""
         self.nodes[node.id] = node
+        if node.is_steady:
+            self.unsteady.pop(node.id, None)
+        else:
+            self.unsteady[node.id] = node
         return node
 
     def put(self, node: Node) -> Node:
         before = self.nodes.get(node.id)
         if before is None or before.state is not node.state:
             self._timers.look_again()
-        self._rows["nodes", node.id] = self.nodes[node.id] = node
+        self._rows["nodes", node.id] = self.note(node)
         if node.state is State.GONE:
             self._rows["nodes", node.id] = None
-            del self.nodes[node.id]
+            del self.nodes[node.id], self.unsteady[node.id]
             self.findings.pop(node.id, None)
         return node
 
@@ -64,7 +71,7 @@ class Fleet:
     def withdraw_order(self, token: str) -> None:
         """For one that was neither saved nor sent, so that a full disk piles nothing up in memory."""
         for node_id in self.orders.pop(token).waiting:
-            del self.nodes[node_id], self._rows["nodes", node_id]
+            del self.nodes[node_id], self.unsteady[node_id], self._rows["nodes", node_id]
         del self._rows["launches", token]
 
     def bind(self, token: str, instance: Instance) -> Node | None:
@@ -75,6 +82,7 @@ class Fleet:
         self.orders[token] = opened._replace(waiting=opened.waiting[1:], found=opened.found | {instance.id})
         requested = self.nodes.pop(opened.waiting[0])
         self._rows["nodes", requested.id] = None
+        del self.unsteady[requested.id]
         offering = replace(requested.offering, zone=requested.offering.zone or instance.zone)
         running = instance.phase is Phase.RUNNING
         node = requested._replace(id=instance.id, offering=offering, running=running, created_at=self._timers.now)

@@ -36,7 +36,7 @@ class Removals:
 
     def commit(self, decision: Decision, hands_over: bool) -> None:
         fleet = self._fleet
-        for successor in [node for node in fleet.nodes.values() if node.replaces] if hands_over else ():
+        for successor in [node for node in fleet.unsteady.values() if node.replaces] if hands_over else ():
             if successor.state is State.READY and not successor.leaving:
                 fleet.put(successor._replace(replaces=()))
         for disruption in decision.disruptions:

@@ -94,7 +94,7 @@ def _move(cluster: ClusterSnapshot, snapshot: Snapshot, busy: Mapping[str, Membe
 
 
 def _being_emptied(cluster: ClusterSnapshot) -> list[tuple[Node, Member]]:
-    leaving = [node for node in cluster.nodes.values() if node.leaving and node.leaving.reason is Reason.CONSOLIDATION]
+    leaving = [node for node in cluster.unsteady.values() if node.leaves_for(Reason.CONSOLIDATION)]
     return [(node, member) for node in leaving if (member := cluster.members.get(node.id)) and member.busy]
 
 

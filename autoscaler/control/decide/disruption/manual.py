@@ -14,7 +14,7 @@ def drains(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
     for node in filter(None, map(cluster.nodes.get, sorted(cluster.manual_drains))):
         if node.state in SERVING and not node.leaves_for(Reason.INTERRUPTED, Reason.MANUAL):
             yield retire(node.id, Why(Reason.MANUAL, "a person asked for its drain"))
-    for node in [each for each in cluster.nodes.values() if each.leaving and each.state in SERVING]:
+    for node in [each for each in cluster.unsteady.values() if each.leaving and each.state in SERVING]:
         if node.leaves_for(Reason.MANUAL) and node.id not in cluster.manual_drains:
             yield Disruption(node.id, Action.KEEP, Why(Reason.MANUAL, "its drain was called off"))
         elif (

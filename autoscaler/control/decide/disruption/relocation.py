@@ -25,7 +25,7 @@ def successors(cluster: ClusterSnapshot, snapshot: Snapshot, plan: Plan, taken: 
     with_spot = with_spot if cluster.settings.return_to_spot else set()
     if not (with_spot or cluster.at_risk):
         return []
-    spoken_for = {old for node in cluster.nodes.values() if node.state in ON_THE_WAY for old in node.replaces}
+    spoken_for = {old for node in cluster.unsteady.values() if node.state in ON_THE_WAY for old in node.replaces}
     spoken_for.update(old for purchase in taken for old in purchase.replaces)
     budget, purchases = budget_after(snapshot, plan), []
     for purchase in taken:
@@ -49,9 +49,7 @@ def successors(cluster: ClusterSnapshot, snapshot: Snapshot, plan: Plan, taken: 
 
 def call_off(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
     """Its free room would be wasted for as long as that work runs."""
-    for node in [
-        each for each in cluster.nodes.values() if each.leaving and each.leaving.reason is Reason.SPOT_IS_BACK
-    ]:
+    for node in (each for each in cluster.unsteady.values() if each.leaves_for(Reason.SPOT_IS_BACK)):
         member = cluster.members.get(node.id)
         if node.state is State.READY and member and member.free and (member.oldest_s or 0.0) > _OLD:
             yield Disruption(

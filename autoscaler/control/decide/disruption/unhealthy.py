@@ -29,9 +29,9 @@ def findings(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
 
 
 def unanswered_drains(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
-    timeout, draining = cluster.settings.drain_timeout, State.DRAINING
+    timeout = cluster.settings.drain_timeout
     silence = min(timeout, cluster.settings.silence_timeout)
-    for node in [each for each in cluster.nodes.values() if each.state is draining]:
+    for node in (each for each in cluster.unsteady.values() if each.state is State.DRAINING):
         timers.look_again()
         if not cluster.has_engine and node.drain:
             yield Disruption(node.id, Action.TERMINATE, node.drain)
@@ -46,23 +46,22 @@ def unanswered_drains(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disr
 
 def busy_again(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
     """An engine may forget a drain, as over a restart, while terminating the node keeps failing."""
-    terminating = State.TERMINATING
-    for node in [each for each in cluster.nodes.values() if each.state is terminating]:
+    for node in (each for each in cluster.unsteady.values() if each.state is State.TERMINATING):
         member = cluster.members.get(node.id) if cluster.observed_at and cluster.observed_at > node.since else None
         if node.drain and node.running and not node.terminated and member and member.busy and not member.movable:
             yield Disruption(node.id, Action.KEEP, Why(node.drain.reason, "it has taken work since it was drained"))
 
 
 def overdue(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
-    settings, silence, booting = cluster.settings, cluster.settings.silence_timeout, State.BOOTING
+    settings, silence = cluster.settings, cluster.settings.silence_timeout
     if is_blind_too_long(cluster, timers):
         why = Why(Reason.BLIND, "the engine has been silent for max_blind_time")
         ending = (node for node in cluster.nodes.values() if node.state not in (State.REQUESTED, State.TERMINATING))
         yield from (Disruption(node.id, Action.TERMINATE, why) for node in ending)
     if cluster.observation is None:
         return
-    for node in [each for each in cluster.nodes.values() if each.state is booting or each.silent_since is not None]:
-        if node.state is booting and not node.queued:
+    for node in cluster.unsteady.values():
+        if node.state is State.BOOTING and not node.queued:
             node_type = cluster.catalogue.types.get(node.type_name)
             timeout = node_type.join_timeout if node_type else settings.join_timeout
             # A node cannot join an engine that is down.
