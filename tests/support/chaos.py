@@ -386,7 +386,9 @@ class Chaos:
         require(order.token in orders, "an instance was launched that the ledger does not know of")
         machine = self._true["create"](order)
         machine.actor, (machine.sent, config) = self.actor, self._send
-        fleet = [each.order for each in self._ours() if each.actor is self.actor and each.sent <= machine.sent]
+        # Our own call to terminate it and one listing that says "ended" are two witnesses, though that one may lie.
+        counted = (each for each in self._ours() if self.world.cloud.is_up(each) or not self.lies_about_phases)
+        fleet = [each.order for each in counted if each.actor is self.actor and each.sent <= machine.sent]
         require(_within_limits(config, fleet, order.type_name), "a limit was exceeded")
         return machine
 
