@@ -98,7 +98,8 @@ class NodeReport:
         if self._has_engine and node.id not in self._members:
             patience = format_duration(self._view.config.settings.silence_timeout)
             return f"the engine does not list it; it is drained after a silence of {patience}"
-        return self._why_leaving(node, seen) if seen.leaving else self._why_serving(node, seen)
+        why = self._why_leaving(node, seen) if seen.leaving else self._why_serving(node, seen)
+        return f"{why} ({node.detail}, says the provider)" if node.detail else why
 
     def _why_booting(self, node: Node) -> str:
         kind = self._types.get(node.type_name)

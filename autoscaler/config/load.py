@@ -14,6 +14,7 @@ from autoscaler.config.prices import with_price_file
 from autoscaler.config.schema import ConfigFile, PluginEntry
 from autoscaler.config.software import requirements
 from autoscaler.config.text import read_text
+from autoscaler.model.amounts import ACCELERATORS, CPU, MEMORY
 from autoscaler.model.errors import BadInput, did_you_mean
 
 Role = Literal["provider", "engine"]
@@ -89,9 +90,20 @@ def _checked(document: Document, folder: Path, find_plugin: FindPlugin) -> Confi
         engine = _choose("engine", settings.engine, find_plugin)
         config = Config(settings, types, provider, engine, folder, tuple(warnings), tuple(obstacles), document, data)
         config = replace(config, further_providers={name: each for name, each in named.items() if each})
-        return _checked_in_parts(with_price_file(config), find_plugin)
+        return _checked_in_parts(with_price_file(_with_doubtful_limits(config)), find_plugin)
     except BadInput as error:
         raise BadInput(document.located(str(error), error.at)) from None
+
+
+def _with_doubtful_limits(config: Config) -> Config:
+    """A limit on a misspelt resource limits nothing. A provider may look others up, so this is no error."""
+    known = {CPU, MEMORY, *ACCELERATORS, *(name for each in config.types for name in each.declared)}
+    doubts = (
+        config.document.located(f"no type declares it{did_you_mean(name, known)}", ("max_resources", name))
+        for name in config.settings.max_resources
+        if name not in known
+    )
+    return replace(config, warnings=(*config.warnings, *doubts))
 
 
 def _choose(role: Role, entry: PluginEntry | None, find_plugin: FindPlugin, *at: str) -> PluginChoice | None:

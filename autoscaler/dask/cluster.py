@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Never
 
 import dask.config
 from distributed.core import Status, rpc
@@ -58,7 +58,13 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
         interface: str | None = None,
         scheduler_options: Mapping[str, Any] | None = None,
         scheduler_file: str | os.PathLike[str] | None = None,
+        **unknown: Never,
     ) -> None:
+        if unknown:
+            raise TypeError(
+                f"HeterogeneousCluster takes no {', '.join(unknown)}; what describes a job belongs in the config, "
+                "which `autoscaler init --from jobqueue.yaml` writes"
+            )
         if not isinstance(config, str | os.PathLike | Mapping):
             raise BadInput(f"expected the path of a config file, or a dict, got {shown(config)}")
         read = config_reader(config if isinstance(config, Mapping) else Path(config).expanduser().absolute())

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from autoscaler.model.demand import Gang, Kind, Shape, counted
-from autoscaler.model.labels import LabelRule, Selector
+from autoscaler.model.labels import PROVIDER_LABEL, REGION_LABEL, ZONE_LABEL, LabelRule, Selector
 from autoscaler.planner.snapshot import Plan, Snapshot
-from autoscaler.planner.type_index import index_of
+from autoscaler.planner.type_index import index_of, names_a_place
 
 _MOST_TRIALS = 24  # in one plan, each of which looks at every node
 _NODES_A_TRIAL = 5_000
@@ -50,8 +50,8 @@ class _Labels:
     def __init__(self, snapshot: Snapshot) -> None:
         self._by_id = {node.id: node.labels for node in snapshot.nodes if node.serving}
         offered = (labels for offer in snapshot.types for labels in offer.type.offered_labels)
-        self._all = [*offered, *self._by_id.values()]
-        self._values: dict[str, list[str]] = {}
+        self._all, self._region = [*offered, *self._by_id.values()], snapshot.region
+        self._values: dict[tuple[str, bool], list[str]] = {}
         self.bought_for: dict[str, Mapping[str, str]] = {
             hold.name: node.labels
             for node in snapshot.nodes
@@ -63,9 +63,14 @@ class _Labels:
     def choices(self, gang: Gang) -> Iterator[Gang]:
         """The gang with each value of its label written into its selectors. Lacking the label counts as a value."""
         key = gang.same
-        if key not in self._values:
-            self._values[key] = sorted({labels.get(key, "") for labels in self._all})
-        values, before = self._values[key], self.bought_for.get(gang.name, {}).get(key, "")
+        # A value of our choosing must not count as the work's own wish to leave the cluster's region.
+        stays = bool(self._region) and not any(names_a_place(shape.selector) for shape, _ in gang.bundles)
+        if (key, stays) not in self._values:
+            near = (each for each in self._all if not stays or each.get(REGION_LABEL, self._region) == self._region)
+            self._values[key, stays] = sorted({labels.get(key, "") for labels in near})
+        values, before = self._values[key, stays], self.bought_for.get(gang.name, {}).get(key, "")
+        if key not in (ZONE_LABEL, REGION_LABEL, PROVIDER_LABEL) and not any(values):
+            values = ["any"]  # which no type has, so that a misspelt key is reported
         taken = [self._by_id[node_id].get(key, "") for node_id in sorted(gang.placed_on) if node_id in self._by_id]
         own = [rule for shape, _ in gang.bundles for rule in shape.selector.rules if rule.key == key]
         allowed = [value for value in taken[:1] or values if all(rule.matches({key: value}) for rule in own)]

@@ -25,7 +25,6 @@ _FOR_EACH_DOUBLING = 1e-6
 _FOR_AN_ACCELERATOR = 1e-5
 _MOST_REMEMBERED = 50_000
 _MOST_KEPT = 12
-_NAMING_A_PLACE = (PROVIDER_LABEL, REGION_LABEL, ZONE_LABEL, TYPE_LABEL)
 
 
 class TypeIndex:
@@ -113,8 +112,8 @@ class TypeIndex:
                 amounts = self._ladder(GPU)[0]
                 enough = bisect_left(amounts, True, key=lambda gpus: devices.fit(need.shares, devices.pieces_of(gpus)))
                 fitting &= self._ladder(GPU)[1][enough]
-            named = {rule.key for rule in need.selector.rules if not rule.negated}
-            elsewhere = fitting & self._elsewhere if named.isdisjoint(_NAMING_A_PLACE) else 0
+            named = any(not rule.negated for rule in need.selector.rules)
+            elsewhere = fitting & self._elsewhere if self._elsewhere and not names_a_place(need.selector) else 0
             fitting ^= elsewhere
             closed = self.dedicated if fitting & self._enabled & ~self.dedicated and not named else 0
             verdict = self._verdicts[need] = fitting & ~closed, closed, elsewhere
@@ -143,6 +142,11 @@ def index_of(types: tuple[Buyable, ...], rules: Rules = frozenset(), region: str
         _latest.clear()
     _latest.append(index := TypeIndex(types, rules, region))
     return index
+
+
+def names_a_place(selector: Selector) -> bool:
+    keys = PROVIDER_LABEL, REGION_LABEL, ZONE_LABEL, TYPE_LABEL
+    return any(rule.key in keys and not rule.negated for rule in selector.rules)
 
 
 def _preference(offer: Buyable) -> tuple[float, int, float, str]:

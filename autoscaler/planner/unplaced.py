@@ -102,7 +102,7 @@ class Obstacles:
     def _label_values(self) -> dict[str, set[str]]:
         types, nodes = self._index.table.labelled, self._node_table.labelled
         values = {key: {*types.get(key, ()), *nodes.get(key, ())} for key in (*types, *nodes)}
-        for offer in self._snapshot.types if self._index.rules else ():
+        for offer in self._snapshot.types:
             for key, value in (pair for labels in offer.type.offered_labels for pair in labels.items()):
                 values.setdefault(key, set()).add(value)
         return values

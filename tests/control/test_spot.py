@@ -285,3 +285,8 @@ def test_the_capacity_knows_of_zones_markets_and_max_resources():
     capacity = Capacity(describe_capacity(world.loop.view.snapshot))
     assert capacity.obtainable["CPU"] == 22 and capacity.can_fit({"CPU": 4}, {"market": "spot", "zone": "f"})
     assert not capacity.can_fit({"CPU": 5}, {"market": "spot"}) and not capacity.can_fit({"GPU": 1})
+
+
+def test_a_limit_on_a_resource_that_no_type_has_gets_a_warning():
+    (warning,) = World(max_resources={"GPUs": 8, "gpu": 8}).config.warnings
+    assert warning.endswith("max_resources.GPUs: no type declares it (did you mean GPU?)")

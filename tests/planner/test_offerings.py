@@ -157,6 +157,18 @@ class TestOneRegion:
         assert bought(plan(*things, pending(CPU=8, where={"region": "west"}))) == {"l": 1}
 
 
+def test_a_gang_in_one_zone_stays_in_the_clusters_region():
+    east, west = sold(S, ["east-a"], region="east"), sold(changed(S, name="w"), ["west-a"], [0.01], region="west")
+    busy = there(east, ON_DEMAND, "east-a", using={"CPU": 4})
+    assert bought(plan([east, west], busy, in_one_zone({"CPU": 4}))) == {"s": 1}
+    assert bought(plan([east, west], busy, in_one_zone({"CPU": 4, "where": {"region": "west"}}))) == {"w": 1}
+
+
+def test_a_gang_that_must_agree_in_a_misspelt_label_gets_a_hint():
+    (entry,) = plan([BOTH], replace(in_one_zone({"CPU": 4}), same="markte")).unplaced
+    assert "did you mean market" in entry.reason
+
+
 class TestPrepaid:
     def test_it_is_filled_first_even_where_another_type_is_cheaper(self):
         result = plan([BOTH, sold(L, prepaid=2)], pending(9, CPU=4))

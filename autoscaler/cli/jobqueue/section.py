@@ -78,7 +78,8 @@ class Section:
             if self._spelled[key] != written:
                 self.drop(written, f"{self._spelled[key]} is the same key")
             elif key not in self._read and self._is_set(key):
-                self.drop(key, f"dask-jobqueue does not read it for this queue{did_you_mean(key, self._read)}")
+                hint = "" if "epilogue" in key else did_you_mean(key, self._read)  # the prologue is no near miss
+                self.drop(key, f"dask-jobqueue does not read it for this queue{hint}")
 
     def _is_set(self, key: str) -> bool:
         return self.has(key) and self._data[self._spelled[key]] not in (*_EMPTY, self._defaults.get(key))

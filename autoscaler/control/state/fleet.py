@@ -86,4 +86,4 @@ class Fleet:
         offering = replace(requested.offering, zone=requested.offering.zone or instance.zone)
         running = instance.phase is Phase.RUNNING
         node = requested._replace(id=instance.id, offering=offering, running=running, created_at=self._timers.now)
-        return self.move(node, NodeEvent.CREATED)
+        return self.move(node._replace(queued=instance.queued), NodeEvent.CREATED)

@@ -36,14 +36,14 @@ class DaskEngine(Engine):
         config = context.config
         check_worker_options(settings, config)
         self._settings, self._context, self._tls = settings, context, Tls(settings, config)
-        self._provider = config.provider.name if config.provider else None
+        self._providers = {each.name for each in config.providers.values()}
         configured = parse_timedelta(dask.config.get("distributed.adaptive.target-duration"))
         self.target_duration: float = configured if settings.target_duration is None else settings.target_duration
         # For a cluster object, which steers its engine.
         self.keeps_results = True
         self.withholds_demand: Callable[[], bool] = lambda: False
         # On aws a type's sizes are known only once they are looked up, which the first report tells.
-        catalogue = Catalogue(() if self._provider == "aws" else config.types, settings.processes)
+        catalogue = Catalogue(() if "aws" in self._providers else config.types, settings.processes)
         self._reports, self._summary = Reports(catalogue, config.settings.interval), Summary()
         self._retried: Mapping[Shape, float] = {}
         self._order: list[str] = []
@@ -107,12 +107,12 @@ class DaskEngine(Engine):
         self._cordoned.pop(node_id, None)
 
     def join_script(self, kind: InstanceType) -> str:
-        python_path = own_import_paths() if self._embedded and self._provider != "aws" else []
+        python_path = own_import_paths() if self._embedded and self._context.config.provider_type(kind) != "aws" else []
         cluster_name = self._context.config.settings.cluster_name
         return join_script(kind, self.address, cluster_name, self._settings, self._tls, python_path)
 
     def secrets(self) -> Mapping[str, str]:
-        if self._provider != "local":
+        if self._providers != {"local"}:
             return self._tls.secrets
         return {**self._tls.secrets, "DASK_INTERNAL_INHERIT_CONFIG": serialized_dask_config()}
 

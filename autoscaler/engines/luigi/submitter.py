@@ -117,6 +117,11 @@ class Submitter(NotingWorker):
             if reply["has_forgotten"]:
                 self._submit_again(reply)
                 continue
+            if any(map(self._was_done_before, reply["tasks"].items())):
+                self._say_once("Waiting, as the scheduler takes a task again only some seconds after it was done")
+                time.sleep(self._config.wait_interval)
+                self._add_again()
+                continue
             if not self._take(reply["tasks"]):
                 continue
             if not reply["is_enabled"]:
@@ -125,6 +130,7 @@ class Submitter(NotingWorker):
                 self._scheduler._request("/api/pool_withdraw", {"worker": self._id})
                 self._has_withdrawn, self._polls = True, 0
             elif not self._has_reason_to_wait(reply):
+                self._warn_if_output_is_elsewhere()
                 return bool(self.run_succeeded)
             # The scheduler has one thread, and a large graph must not keep it from the assistants.
             time.sleep(max(self._config.wait_interval, min(10 * took, 15)))
@@ -147,10 +153,35 @@ class Submitter(NotingWorker):
         self._poll()
         if not self._stop_requesting_work:
             log.warning("The scheduler has lost track of this submission, so what is not done is submitted again")
-            self._batch_families_sent.clear()
-            known, self._scheduled_tasks = self._scheduled_tasks, {}  # or each would count twice toward `task_limit`
-            self.add(known[self._first_task])
-            self._scheduled_tasks = known | self._scheduled_tasks
+            self._add_again()
+
+    def _add_again(self) -> None:
+        self._batch_families_sent.clear()
+        known, self._scheduled_tasks = self._scheduled_tasks, {}  # or each would count twice toward `task_limit`
+        self.add(known[self._first_task])
+        self._scheduled_tasks = known | self._scheduled_tasks
+
+    def _was_done_before(self, reported: tuple[str, Mapping[str, Any]]) -> bool:
+        """It is not complete here, and the scheduler has ignored that for its `stable_done_cooldown_secs`."""
+        task_id, report = reported
+        is_first_report = task_id in self._scheduled_tasks and self._watched.get(task_id) == {}
+        is_old = report["status"] == DONE and (report["started_at"] or 0) < self._started_at
+        return is_first_report and is_old and not self._stop_requesting_work and not self._is_complete(task_id)
+
+    def _is_complete(self, task_id: str) -> bool:
+        with suppress(Exception):
+            return bool(self._scheduled_tasks[task_id].complete())
+        return True
+
+    def _warn_if_output_is_elsewhere(self) -> None:
+        first = self._scheduled_tasks.get(self._first_task)
+        if (
+            first
+            and first.task_id in self._done
+            and not self._is_complete(first.task_id)
+            and luigi.task.flatten(first.output())
+        ):
+            log.warning("%s is done, and its output is not here; a relative path is the node's", first.task_id)
 
     def _take(self, reports: Mapping[str, Mapping[str, Any]]) -> bool:
         """Returns whether every task is known, which those that were yielded on an assistant are not at first."""

@@ -31,7 +31,7 @@ class RayEngine(Engine):
 
     def __init__(self, settings: Settings, context: EngineContext) -> None:
         self._settings, self._context = settings, context
-        self._provider = context.config.provider.name if context.config.provider else None
+        self._providers = {each.name for each in context.config.providers.values()}
         self._address = find_head(settings, context.config)
         self._token_is_unused = False  # there is one, and the head does not ask for it
         if any(kind.min_workers for kind in context.config.types):
@@ -125,7 +125,9 @@ class RayEngine(Engine):
     def join_script(self, kind: InstanceType) -> str:
         written = self._settings.worker_address
         head = Address(self._head_host, self._address.port) if written == "auto" else parse_address(written)
-        script = join_script(kind, head, self._settings, self._provider, self._software.version)
+        script = join_script(
+            kind, head, self._settings, self._context.config.provider_type(kind), self._software.version
+        )
         # A worker with a token turns away a head that sends none.
         return "unset RAY_AUTH_TOKEN\n" * self._drops_token + script
 
@@ -163,7 +165,7 @@ class RayEngine(Engine):
 
     def _host_for_workers(self) -> str:
         """Until the head has said what it calls itself."""
-        if self._address.is_this_machine and self._provider != "local":
+        if self._address.is_this_machine and self._providers != {"local"}:
             with suppress(OSError):
                 return socket.gethostbyname(socket.gethostname())
         return self._address.host
@@ -180,12 +182,12 @@ class RayEngine(Engine):
             warnings.append("the Ray head has restarted; no node is let go while the old ones are joining it again")
         if state["has_monitor"]:
             warnings.append("the Ray head runs its own autoscaler, which may undo this one; start it with --no-monitor")
-        if version != self._version and self._provider != "aws":  # there nodes are given the head's
+        if version != self._version and self._providers != {"aws"}:  # there nodes are given the head's
             warnings.append(
                 f"the head runs Ray {version}, and this machine has {self._version}; workers need the head's"
             )
         is_loopback = self._head_host.startswith("127.") and self._settings.worker_address == "auto"
-        if is_loopback and self._provider == "aws":
+        if is_loopback and "aws" in self._providers:
             warnings.append(f"workers cannot reach the head at {self._head_host}; set engine.worker_address")
         return tuple(warnings)
 

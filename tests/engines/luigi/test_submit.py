@@ -228,3 +228,13 @@ def test_a_task_does_not_outlive_a_worker_that_is_killed(cluster):
 def test_bad_input_is_named(option, message):
     done = autoscaler("luigi-submit", "--module", MODULE, "Good", "--folder=x", option)
     assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+def test_a_task_whose_output_was_just_removed_runs_again(cluster, tmp_path):
+    """For ten seconds after a task is done, the scheduler ignores that it is submitted as pending."""
+    arguments = "Good", "--folder", tmp_path
+    assert cluster.start_submitter(*arguments).outcome()[0] == 0
+    for path in tmp_path.iterdir():
+        path.unlink()
+    status, printed = cluster.start_submitter(*arguments).outcome()
+    assert (status, len(runs(tmp_path))) == (0, 1), printed

@@ -94,7 +94,7 @@ class Retries:
         task.annotations = {**(task.annotations or {}), LEAST_MEMORY: max(least, task.resource_restrictions["memory"])}
         # Loose restrictions, resources among them, give way as soon as no worker meets them.
         task.worker_restrictions, task.host_restrictions, task.loose_restrictions = None, None, False
-        self._warn(task, f"{death}, and runs again on one with {format_bytes(int(size))}")
+        self._warn(task, f"{death}, and runs again on one with {format_bytes(int(size))}, unless its input was lost")
         return True
 
     def _next_size(self, task: Any, had: float) -> float | None:
