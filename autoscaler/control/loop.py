@@ -19,7 +19,7 @@ from autoscaler.control.ports.engine import Engine
 from autoscaler.control.ports.provider import Provider, ShowProgress
 from autoscaler.control.problems import PROBLEM_TOPICS, report
 from autoscaler.control.state import ClusterState
-from autoscaler.control.state.availability import MOST_REFUSALS
+from autoscaler.control.state.refusals import MOST_REFUSALS
 from autoscaler.control.view import View
 from autoscaler.model.errors import BadInput, describe_error
 from autoscaler.planner import planning

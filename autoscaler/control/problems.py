@@ -53,7 +53,7 @@ def report(
         blocked = [("", message) for message in before.get("blocked", ())[:1]]
     journal.lasting("blocked", blocked[:_MOST_LINES], logged=False)
     journal.lasting(
-        "refused", ((each, each) for each in state.availability.misconfigured()[:_MOST_LINES]), logged=False
+        "refused", ((each, each) for each in state.availability.refusals.misconfigured()[:_MOST_LINES]), logged=False
     )
     # A line appears when a shape begins to wait or the cause changes, not whenever its count does.
     unplaced = decision.plan.unplaced

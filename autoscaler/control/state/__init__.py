@@ -68,7 +68,7 @@ class ClusterState:
                 LeaseState(name, runs, ledger, own, timers, is_kept, adopt), ownership, listing
             )
         self._requests_at_start = list(self.requests.all().values())
-        self.orders = Orders(owner, fleet, availability, journal, timers)
+        self.orders = Orders(owner, fleet, availability.refusals, journal, timers)
         self.removals = Removals(fleet, catalogue, availability, self.members, journal, timers)
         self._prices = Prices(fleet)
         self.live_requests: dict[str, StoredRequest] = {}

@@ -196,7 +196,7 @@ class Listing:
             self._journal.record("advice", node.id, f"{node} is at risk: {advice}", Reason.AT_RISK, warning=True)
             self._fleet.put(node._replace(advice=advice))
             if node.offering.market is Market.SPOT:
-                self._availability.avoid(node, _AFTER_ADVICE, "one is at risk there")
+                self._availability.refusals.avoid(node, _AFTER_ADVICE, "one is at risk there")
 
     def _gone(self, node: Node) -> None:
         self._availability.losses.ended(node)

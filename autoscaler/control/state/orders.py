@@ -10,17 +10,17 @@ from autoscaler.control.journal import Journal
 from autoscaler.control.ledger import LedgerError
 from autoscaler.control.ports.provider import Instance, Misconfigured, NoStock, Order, Rejected, TokenSpent
 from autoscaler.control.records import Node, OpenOrder, Why
-from autoscaler.control.state.availability import Availability
 from autoscaler.control.state.fleet import Fleet
 from autoscaler.control.state.lease import LeaseLost
+from autoscaler.control.state.refusals import Refusals
 from autoscaler.control.timers import Timers
 from autoscaler.model.errors import describe_error
 from autoscaler.model.lifecycle import State
 
 
 class Orders:
-    def __init__(self, owner: str, fleet: Fleet, availability: Availability, journal: Journal, timers: Timers) -> None:
-        self._owner, self._fleet, self._availability = owner, fleet, availability
+    def __init__(self, owner: str, fleet: Fleet, refusals: Refusals, journal: Journal, timers: Timers) -> None:
+        self._owner, self._fleet, self._refusals = owner, fleet, refusals
         self._journal, self._timers = journal, timers
         self.fell_short = False  # for lack of stock, since the last decision
 
@@ -94,14 +94,14 @@ class Orders:
         if not instances:
             self._refused(order, Misconfigured("it started nothing and gave no reason"))
             return
-        self._availability.delivered(order)
+        self._refusals.delivered(order)
         if len(instances) < order.count:
             self.fell_short = True
             self._warn("launch-partial", order, f"got {len(instances)} of {{}}; the rest is planned again")
 
     def _refused(self, order: Order, error: Rejected, is_routine: bool = False) -> None:
         is_ours = isinstance(error, LeaseLost)
-        remedy = str(error) if is_ours else self._availability.refused(order, error, is_urgent=not is_routine)
+        remedy = str(error) if is_ours else self._refusals.refused(order, error, is_urgent=not is_routine)
         self.fell_short |= isinstance(error, NoStock)
         if not is_routine:
             self._warn("launch-failed", order, f"could not launch {{}}: {remedy}")
