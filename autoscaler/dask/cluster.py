@@ -194,8 +194,14 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
         source = self._source
         with source.changing:
             if self._service and source.is_current((view := self._service.loop.view).config):
-                source.sizing = source.sizing.without_reached(view.snapshot)
+                # What follows from the fleet is no resize: withholding demand for it would undo it.
+                source.sizing, self._resized_at = source.sizing.following(view, source.written), -math.inf
+                self._engine.set_firm_minimums(self._firm_minimums())
             return source.read()
+
+    def _firm_minimums(self) -> dict[str, int]:
+        sizing, types = self._source.sizing, self._source.written.types
+        return {kind.name: kind.min_workers for kind in types} if sizing.is_adaptive else {}
 
     def _scale(self, amounts: Mapping[str, object], instance_type: str | None) -> None:
         with self._source.changing:

@@ -1,12 +1,16 @@
 """What `scale` and `adapt` have asked for, laid over the config as minimums and maximums."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from autoscaler.config.cluster import Config
+from autoscaler.control.view import View
 from autoscaler.model.catalogue import InstanceType
+from autoscaler.model.demand import Kind
 from autoscaler.model.lifecycle import State
-from autoscaler.planner.snapshot import Snapshot
+from autoscaler.planner.limits import Budget
+from autoscaler.planner.snapshot import Cause, Plan, Snapshot
 
 
 @dataclass(frozen=True)
@@ -21,12 +25,47 @@ class Sizing:
     maximum: int | None = None
     default_type: str = ""  # of the nodes that `minimum` adds
     idle_timeout: float | None = None  # for every type
+    room: int | None = None  # for nodes of the default type, where other types leave less than `minimum`
 
     def scaled(self, counts: Mapping[str, int], present: Mapping[str, int], is_adaptive: bool) -> "Sizing":
         at_most = {name: count for name, count in {**self.at_most, **counts}.items() if count < present.get(name, 0)}
         return replace(self, is_adaptive=is_adaptive, at_least={**self.at_least, **counts}, at_most=at_most)
 
-    def without_reached(self, snapshot: Snapshot) -> "Sizing":
+    def following(self, view: View, written: Config) -> "Sizing":
+        """The same object, unless what the loop has last seen calls for other bounds."""
+        sizing = self._without_reached(view.snapshot)
+        room = self._room(view.snapshot, view.plan, written) if view.cluster.observation else self.room
+        return sizing if room == self.room else replace(sizing, room=room)
+
+    def _room(self, snapshot: Snapshot, plan: Plan, written: Config) -> int | None:
+        """At a limit, the minimum gives way to nodes of other types, and to one more if work waits for it."""
+        default = next((offer for offer in snapshot.types if offer.type.name == self.default_type), None)
+        if not (self.is_adaptive and self.minimum and default):
+            return None
+        others = [
+            node for node in snapshot.nodes if node.owned and node.serving and node.type_name != default.type.name
+        ]
+        budget, launched = Budget(snapshot, others), Counter[str]()
+        for launch in plan.launch:
+            launched[launch.type_name] += launch.count
+        firm = next((kind.min_workers for kind in written.types if kind.name == self.default_type), 0)
+        for offer in snapshot.types:
+            name = offer.type.name
+            coming = firm if offer is default else max(launched[name], offer.type.min_workers - budget.count(name))
+            budget.add(name, offer.price, coming)
+        held_back = (
+            each.shape for each in plan.unplaced if each.cause is Cause.LIMIT and each.kind is not Kind.HEADROOM
+        )
+        shapes = [shape for shape in held_back if shape and not default.type.could_hold(shape)]
+        able = [each for each in snapshot.types if any(map(each.type.could_hold, shapes)) and budget.allowed(each) >= 1]
+        if able:
+            budget.take(min(able, key=lambda offer: offer.price), 1)
+        elif not others and launched.keys() <= {self.default_type}:
+            return None
+        room = firm + budget.allowed(replace(default, available=None, type=replace(default.type, max_workers=None)))
+        return int(room) if room < self.minimum else None
+
+    def _without_reached(self, snapshot: Snapshot) -> "Sizing":
         """The same object, unless the fleet has got to where `scale` sent it."""
         if not self.is_adaptive or not (self.at_least or self.at_most):
             return self
@@ -64,7 +103,8 @@ class Sizing:
                 lift(kind, self.at_least[kind.name])
         for kind in config.types:
             if self.is_adaptive and kind.name == self.default_type:
-                lift(kind, self.minimum - sum(floors.values()) + floors[kind.name])
+                wanted = self.minimum - sum(floors.values()) + floors[kind.name]
+                lift(kind, wanted if self.room is None else min(wanted, self.room))
         types = tuple(self._bounded(kind, floors[kind.name]) for kind in config.types)
         return replace(config, types=types, settings=config.settings.model_copy(update={"max_workers": most}))
 

@@ -109,6 +109,15 @@ def test_scale_alone_fixes_the_size_and_zero_means_zero(leftovers):
         assert leftovers() == []
 
 
+def test_the_minimum_makes_room_for_another_type_and_then_returns_to_the_default():
+    with HeterogeneousCluster(CONFIG) as cluster, Client(cluster) as client:
+        cluster.adapt(minimum=1, maximum=1)
+        wait_for(lambda: cluster.workers)
+        assert client.submit(abs, -1, resources={"q_1day": 1}).result(45) == 1
+        assert cluster._service.loop.health_problems() == []
+        wait_for(lambda: list(cluster.workers.values()) == ["default"])
+
+
 def test_on_the_configs_own_scheduler_it_adapts_and_leaves_the_scheduler_running(tmp_path):
     with rigs(tmp_path) as make_rig:
         scheduler = make_rig().scheduler

@@ -9,6 +9,7 @@ from autoscaler.dask.source import Source
 from autoscaler.model.errors import BadInput
 from autoscaler.service.runtime import config_reader
 from tests.support.processes import write_yaml
+from tests.support.world import World
 
 TYPES = {
     "a": {"resources": {"CPU": 1}, "max_workers": 6},
@@ -33,6 +34,44 @@ CONFIG = {"max_workers": 10, "provider": "local", "available_instance_types": TY
 def test_scale_and_adapt_narrow_the_config_and_never_widen_it(sizing, bounds):
     config = sizing.applied(config_reader(CONFIG)())
     assert (config.settings.max_workers, *((kind.min_workers, kind.max_workers) for kind in config.types)) == bounds
+
+
+def sized_world(sizing, small=(), **settings):
+    """Before each tick the sizing follows the fleet, as in a cluster object."""
+    types = {"small": {"resources": {"CPU": 1}, "price": 1, **dict(small)}}
+    types["big"] = {"resources": {"CPU": 1, "big": 1}, "price": 2}
+    world = World(types, **settings)
+    written, tick = world.config, world.tick
+
+    def follow_and_tick():
+        nonlocal sizing
+        sizing = sizing.following(world.loop.view, written)
+        world.config = sizing.applied(written)
+        tick()
+
+    world.tick = follow_and_tick
+    world.run_for(120)
+    return world
+
+
+@pytest.mark.parametrize(
+    ("maximum", "settings", "fleet"),
+    [
+        (2, {}, ["big", "small"]),
+        (3, {}, ["big", "small", "small"]),
+        (None, {"max_hourly_cost": 2}, ["big"]),
+        (2, {"small": {"min_workers": 2}}, ["small", "small"]),
+    ],
+)
+def test_the_minimum_of_adapt_gives_way_to_another_type_only_as_far_as_a_limit_demands(maximum, settings, fleet):
+    world = sized_world(Sizing(minimum=2, maximum=maximum, default_type="small"), idle_timeout=30, **settings)
+    assert world.alive() == ["small", "small"]
+    world.submit(duration=200, CPU=1, big=1)
+    world.run_for(200)
+    assert (world.alive(), world.problems()) == (fleet, "")
+    world.run_for(300)
+    assert world.alive() == ["small", "small"]
+    assert sum("x big" in message for message in world.log("launch")) == fleet.count("big")
 
 
 def test_edits_and_sizing_both_reach_the_loop_even_while_the_file_is_broken(tmp_path):

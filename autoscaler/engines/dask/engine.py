@@ -62,6 +62,10 @@ class DaskEngine(Engine):
     def security(self) -> Any:
         return self._tls.security
 
+    def set_firm_minimums(self, firm: Mapping[str, int]) -> None:
+        """For a cluster object, whose own minimum gives way to other types: by type, the nodes that do not."""
+        self._reports.firm_minimums = firm
+
     def describe(self) -> dict[str, str]:
         described = {"Dask scheduler": self.address} if self.address else {}
         return described | ({"scheduler file": str(self._embedded.files.scheduler)} if self._embedded else {})

@@ -27,7 +27,8 @@ class _Wait(NamedTuple):
 
 class Reports:
     def __init__(self, catalogue: Catalogue, interval: float) -> None:
-        self.fleet = Fleet(catalogue, reserved=catalogue.dedicated, sizes=_sizes(catalogue, None))
+        self.fleet = Fleet(catalogue, reserved=catalogue.dedicated, sizes=_sizes(catalogue, None, {}))
+        self.firm_minimums: Mapping[str, int] = {}  # in place of a type's min_workers
         self._patience = max(PATIENCE, 3 * interval)
         self._unreserved_until = 0.0
         self._reopened_for: dict[str, Shape] = {}
@@ -61,7 +62,7 @@ class Reports:
             tasks_lack_a_slot=bool(lacking),
             is_deadlocked=any(waited[shape].in_standstill >= self._patience for shape in lacking if shape),
             node_is_coming=any(node.state in ON_THE_WAY for node in nodes.values()),
-            sizes=_sizes(catalogue, snapshot),
+            sizes=_sizes(catalogue, snapshot, self.firm_minimums),
             # Twice as long, so that a deadlock is broken first.
             hopeless=frozenset(
                 shape
@@ -121,13 +122,13 @@ def _is_served(shape: Shape, report: Report, catalogue: Catalogue) -> bool:
     )
 
 
-def _sizes(catalogue: Catalogue, snapshot: Snapshot | None) -> tuple[Resources, ...]:
+def _sizes(catalogue: Catalogue, snapshot: Snapshot | None, firm: Mapping[str, int]) -> tuple[Resources, ...]:
     """The workers of known memory that the limits leave room for, beside the nodes that min_workers keeps."""
     names = [kind.name for kind in catalogue.types if kind.max_workers != 0]
     if snapshot:
         budget = Budget(snapshot, ())
         for offer in snapshot.types:
-            budget.add(offer.type.name, offer.price, offer.type.min_workers)
+            budget.add(offer.type.name, offer.price, firm.get(offer.type.name, offer.type.min_workers))
         offers = (replace(offer, available=None) for offer in snapshot.types)
         names = [offer.type.name for offer in offers if offer.type.min_workers or budget.allowed(offer) >= 1]
     return tuple(dict.fromkeys(worker for name in names if MEMORY in (worker := catalogue.largest_worker[name])))
