@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from autoscaler.config.cluster import Config
+from autoscaler.control.records import Reason
 from autoscaler.control.view import View
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.demand import Kind
-from autoscaler.model.lifecycle import State
+from autoscaler.model.lifecycle import SERVING, State
 from autoscaler.planner.limits import Budget
 from autoscaler.planner.snapshot import Cause, Plan, Snapshot
 
@@ -26,6 +27,7 @@ class Sizing:
     default_type: str = ""  # of the nodes that `minimum` adds
     idle_timeout: float | None = None  # for every type
     room: int | None = None  # for nodes of the default type, where other types leave less than `minimum`
+    ending: Mapping[str, int] = field(default_factory=dict)  # by type: nodes that a fixed size does not count
 
     def scaled(self, counts: Mapping[str, int], present: Mapping[str, int], is_adaptive: bool) -> "Sizing":
         at_most = {name: count for name, count in {**self.at_most, **counts}.items() if count < present.get(name, 0)}
@@ -35,7 +37,27 @@ class Sizing:
         """The same object, unless what the loop has last seen calls for other bounds."""
         sizing = self._without_reached(view.snapshot)
         room = self._room(view.snapshot, view.plan, written) if view.cluster.observation else self.room
-        return sizing if room == self.room else replace(sizing, room=room)
+        ending = self._ending(view, written)
+        return sizing if (room, ending) == (self.room, self.ending) else replace(sizing, room=room, ending=ending)
+
+    def _ending(self, view: View, written: Config) -> dict[str, int]:
+        """Nodes that the provider will take, so that their successors come while there is still data to hand over.
+
+        Only while those can be ordered: any longer, and waiting work could buy one too many as an old node goes.
+        """
+        ready = (node for node in view.nodes if node.state is State.READY)
+        ending = Counter(node.type_name for node in ready if node.leaves_for(Reason.INTERRUPTED))
+        staying = Counter(node.type_name for node in view.nodes if node.state in SERVING and not node.leaving)
+        budget, limits = Budget(view.snapshot), {kind.name: kind.max_workers for kind in written.types}
+        return {
+            name: ending[name]
+            for offer in view.snapshot.types
+            if ending[name := offer.type.name] and self._is_fixed(name) and staying[name] < offer.type.min_workers
+            if budget.allowed(replace(offer, type=replace(offer.type, max_workers=limits.get(name)))) >= 1
+        }
+
+    def _is_fixed(self, name: str) -> bool:
+        return not self.is_adaptive or name in self.at_most
 
     def _room(self, snapshot: Snapshot, plan: Plan, written: Config) -> int | None:
         """At a limit, the minimum gives way to nodes of other types, and to one more if work waits for it."""
@@ -109,6 +131,7 @@ class Sizing:
         return replace(config, types=types, settings=config.settings.model_copy(update={"max_workers": most}))
 
     def _bounded(self, kind: InstanceType, floor: int) -> InstanceType:
-        is_fixed = not self.is_adaptive or kind.name in self.at_most
+        fixed = floor + (self.ending.get(kind.name, 0) if floor else 0) if self._is_fixed(kind.name) else None
+        most = min((bound for bound in (fixed, kind.max_workers) if bound is not None), default=None)
         kind = kind if self.idle_timeout is None else replace(kind, idle_timeout=self.idle_timeout)
-        return replace(kind, min_workers=floor, max_workers=floor if is_fixed else kind.max_workers)
+        return replace(kind, min_workers=floor, max_workers=most)

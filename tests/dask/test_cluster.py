@@ -7,8 +7,10 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -116,6 +118,20 @@ def test_the_minimum_makes_room_for_another_type_and_then_returns_to_the_default
         assert client.submit(abs, -1, resources={"q_1day": 1}).result(45) == 1
         assert cluster._service.loop.health_problems() == []
         wait_for(lambda: list(cluster.workers.values()) == ["default"])
+
+
+def test_after_scale_a_node_at_its_wall_time_hands_its_data_to_a_successor(monkeypatch):
+    ending, listed = set(), LocalProvider.list
+    times = {"leave_by": time.time(), "ends_at": time.time() + 600}
+    monkeypatch.setattr(
+        LocalProvider, "list", lambda self: [replace(i, **times) if i.id in ending else i for i in listed(self)]
+    )
+    with HeterogeneousCluster(CONFIG) as cluster, Client(cluster) as client:
+        cluster.scale(jobs=1)
+        scattered = client.scatter("precious", timeout=90)
+        ending.update(wait_for(lambda: [key for key in cluster.workers if key.startswith("local")]))
+        wait_for(lambda: not ending & cluster.workers.keys(), 45)
+        assert (scattered.result(30), len(cluster.workers)) == ("precious", 1)
 
 
 def test_on_the_configs_own_scheduler_it_adapts_and_leaves_the_scheduler_running(tmp_path):

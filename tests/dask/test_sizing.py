@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import pytest
 
@@ -72,6 +73,22 @@ def test_the_minimum_of_adapt_gives_way_to_another_type_only_as_far_as_a_limit_d
     world.run_for(300)
     assert world.alive() == ["small", "small"]
     assert sum("x big" in message for message in world.log("launch")) == fleet.count("big")
+
+
+@pytest.mark.parametrize(("settings", "most"), [({}, 4), ({"max_workers": 3}, 3), ({"small": {"max_workers": 3}}, 3)])
+def test_only_a_written_limit_keeps_a_successor_from_coming_first(settings, most):
+    world = sized_world(Sizing(is_adaptive=False, at_least={"small": 2}), **settings)
+    world.submit(10, CPU=1)
+    world.tick()
+    counts, ending, listed = [], [], world.cloud.list
+    world.cloud.list = lambda: [replace(each, leave_by=0) if each.id in ending else each for each in listed()]
+    for machine in world.cloud.alive():
+        ending.append(machine.id)
+        world.run_for(30, lambda: counts.append(len(world.alive())))
+    assert counts[-1] == most
+    world.cloud.terminate(ending)
+    world.run_for(150, lambda: counts.append(len(world.alive())))
+    assert (max(counts), counts[-1], len(world.cloud.machines)) == (most, 2, 4)
 
 
 def test_edits_and_sizing_both_reach_the_loop_even_while_the_file_is_broken(tmp_path):
