@@ -27,6 +27,7 @@ from autoscaler.dask.sizing import Sizing
 from autoscaler.dask.source import Source
 from autoscaler.dask.units import Units, amount_of
 from autoscaler.engines.dask.engine import DaskEngine
+from autoscaler.engines.dask.stalls import Limiter
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.errors import AutoscalerError, BadInput, did_you_mean, shown
 from autoscaler.model.lifecycle import State
@@ -220,6 +221,8 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
     def _resize(self, sizing: Sizing) -> None:
         self._source.sizing, self._resized_at = sizing, time.monotonic()
         self._engine.keeps_results = sizing.is_adaptive or any(sizing.at_least.values())
+        adapting = Limiter.CONFIG if sizing.maximum is None else Limiter.ADAPT
+        self._engine.limiter = adapting if sizing.is_adaptive else Limiter.SCALE
 
     def _is_loop_behind(self) -> bool:
         """Tasks that are submitted right after `adapt(maximum=2)` must not be planned for under the old limits."""

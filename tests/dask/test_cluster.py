@@ -86,7 +86,8 @@ def test_scale_then_adapt_runs_a_graph_with_one_restricted_task(tmp_path, leftov
         cluster.scale(1)
 
 
-def test_scale_alone_fixes_the_size_and_zero_means_zero(leftovers):
+def test_scale_alone_fixes_the_size_and_zero_means_zero(leftovers, caplog, monkeypatch):
+    monkeypatch.setattr("autoscaler.engines.dask.reports.PATIENCE", 0.2)
     with HeterogeneousCluster(CONFIG, n_workers=1) as cluster, Client(cluster) as client:
         for call, message in (
             (lambda: cluster.scale(1, "defualt"), "did you mean default"),
@@ -104,6 +105,7 @@ def test_scale_alone_fixes_the_size_and_zero_means_zero(leftovers):
         held = client.map(abs, range(20))
         assert client.gather(held) == list(range(20))
         assert list(cluster.workers.values()) == ["default"]
+        wait_for(lambda: re.search(r"is stalled.*scale\(\) has fixed.*call adapt\(\)", caplog.text), 30)
 
         cluster.scale(0)
         wait_for(lambda: not cluster.workers)

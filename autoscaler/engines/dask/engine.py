@@ -17,6 +17,7 @@ from autoscaler.engines.dask.link import Link
 from autoscaler.engines.dask.members import Members
 from autoscaler.engines.dask.reports import Reports
 from autoscaler.engines.dask.settings import Settings
+from autoscaler.engines.dask.stalls import Limiter, stall_warnings
 from autoscaler.engines.dask.summary import Summary
 from autoscaler.engines.dask.tls import Tls
 from autoscaler.engines.dask.versions import version_warnings
@@ -40,7 +41,7 @@ class DaskEngine(Engine):
         configured = parse_timedelta(dask.config.get("distributed.adaptive.target-duration"))
         self.target_duration: float = configured if settings.target_duration is None else settings.target_duration
         # For a cluster object, which steers its engine.
-        self.keeps_results = True
+        self.keeps_results, self.limiter = True, Limiter.CONFIG
         self.withholds_demand: Callable[[], bool] = lambda: False
         # On aws a type's sizes are known only once they are looked up, which the first report tells.
         catalogue = Catalogue(() if "aws" in self._providers else config.types, settings.processes)
@@ -85,7 +86,7 @@ class DaskEngine(Engine):
             key for key in self._breaking_deadlock if key in summary.nodes and summary.nodes[key].is_draining
         }
         warnings = *observation.warnings, *version_warnings(summary.versions), *map(_REOPENED.format, fleet.reopened)
-        warnings += (_DEADLOCKED,) if self._breaking_deadlock else ()
+        warnings += (_DEADLOCKED,) if self._breaking_deadlock else (*stall_warnings(fleet, summary, self.limiter),)
         observation = replace(observation, warnings=warnings)
         return replace(observation, demand=()) if self.withholds_demand() else observation
 
@@ -151,6 +152,7 @@ class DaskEngine(Engine):
         memory = {
             "most_moves": self._settings.memory_retries,
             "sizes": [worker.plain() for worker in fleet.sizes],
+            "limiter": str(self.limiter),
             "hopeless": [least for shape, least in self._retried.items() if shape in fleet.hopeless],
         }
         terms = {"interval": self._context.config.settings.interval, "node_is_coming": fleet.node_is_coming}

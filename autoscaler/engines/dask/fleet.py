@@ -8,7 +8,7 @@ from autoscaler.engines.dask.worker_main import shares
 from autoscaler.model.amounts import CPU, UNIT, Resources
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.demand import Shape
-from autoscaler.planner.snapshot import NodeView
+from autoscaler.planner.snapshot import NodeView, Unplaced
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Fleet:
     reserved: tuple[str, ...] = ()  # the types whose workers are given no ordinary tasks
     reopened: tuple[str, ...] = ()  # cordoned nodes that work on, as nothing can take their place
     tasks_lack_a_slot: bool = False  # they fit no node that is there, and a limit keeps theirs from being bought
-    is_deadlocked: bool = False  # the same, and nothing has run or changed for a while
+    stalled: tuple[Unplaced, ...] = ()  # such tasks, once nothing has run or changed for a while
     node_is_coming: bool = False
     sizes: tuple[Resources, ...] = ()  # the workers that a task could move to for more memory
     hopeless: frozenset[Shape] = frozenset()  # what has waited in vain for a node

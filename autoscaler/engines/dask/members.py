@@ -32,7 +32,7 @@ class Members:
         self._keepers = self._choose_keepers() if keep_results else set()
         # A shuffle that fills the cluster and waits for a task of another type had better start again than never end.
         held = (key for key, node in nodes.items() if node.is_held and node.only_shuffles)
-        self.breaking_deadlock = set(held) if fleet.is_deadlocked else set()
+        self.breaking_deadlock = set(held) if fleet.stalled else set()
 
     def all(self) -> list[Member]:
         return [self._member(key, node) for key, node in self._summary.nodes.items()]

@@ -52,7 +52,7 @@ class Reports:
         }
         self._reopen(unserved, self._stalled(nodes, summary, cordoned, now))
         waited = self._time_waited(unserved, report, summary, now)
-        lacking = [each.shape for each in unserved if each.cause is Cause.LIMIT and each.name != FOR_RESULTS]
+        lacking = [each for each in unserved if each.cause is Cause.LIMIT and each.name != FOR_RESULTS]
         self.fleet = Fleet(
             catalogue,
             nodes,
@@ -60,7 +60,7 @@ class Reports:
             self._reserved(report, catalogue, now),
             tuple(self._reopened_for),
             tasks_lack_a_slot=bool(lacking),
-            is_deadlocked=any(waited[shape].in_standstill >= self._patience for shape in lacking if shape),
+            stalled=tuple(e for e in lacking if e.shape and waited[e.shape].in_standstill >= self._patience),
             node_is_coming=any(node.state in ON_THE_WAY for node in nodes.values()),
             sizes=_sizes(catalogue, snapshot, self.firm_minimums),
             # Twice as long, so that a deadlock is broken first.

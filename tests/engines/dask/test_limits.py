@@ -1,5 +1,6 @@
 """Results on nodes that have to go: for a deadline, or to make room at a limit."""
 
+import re
 import time
 
 import pytest
@@ -7,8 +8,10 @@ import pytest
 pytest.importorskip("distributed", reason="Dask is not installed")
 
 import dask
+from distributed import secede
 
 from autoscaler.control.ports.engine import Drain
+from autoscaler.engines.dask import reports
 from tests.support.dask_rig import blocked, counted, open_gate, started
 from tests.support.processes import wait_for
 
@@ -37,6 +40,26 @@ def test_results_are_moved_to_free_a_slot_for_another_type(make_rig, share):
     assert rig.types() == ["small", "special"]
     assert [value[0] for value in rig.client.gather(results)] == [0, 1]
     assert len(started) == 3
+
+
+@pytest.mark.parametrize("holds", ["results", "tasks that wait for others"])
+def test_work_that_a_limit_stalls_is_named_until_it_moves(make_rig, monkeypatch, holds):
+    def parent():
+        secede()
+        blocked("parent")
+
+    monkeypatch.setattr(reports, "PATIENCE", 0.2)
+    rig = make_rig({"small": SMALL, "special": SPECIAL}, max_workers=1)
+    held = rig.client.submit(counted, 1) if holds == "results" else rig.client.submit(parent)
+    rig.tick_until(lambda: started)
+    special = rig.client.submit(abs, 1, resources={"special": 1})
+    (warning,) = rig.tick_until(lambda: rig.said("Dask work is stalled"))
+    assert re.search(f"special 1.*max_workers of 1 is reached.*{holds}.*raise that limit", warning)
+    assert any(warning in messages for messages in rig.loop.view.messages.values())
+
+    open_gate()
+    del held
+    rig.tick_until(lambda: special.done() and "stalled" not in str(rig.loop.view.messages))
 
 
 def test_crowded_results_alone_do_not_replace_nodes_at_the_limit(make_rig):

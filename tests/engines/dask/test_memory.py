@@ -16,6 +16,7 @@ from distributed import KilledWorker
 from autoscaler.api.explain import explain
 from autoscaler.engines.dask import reports
 from autoscaler.engines.dask.remote import nanny
+from autoscaler.engines.dask.stalls import Limiter
 
 SMALL = {"resources": {"CPU": 2, "memory": "250MiB"}, "price": 0.1}
 LARGE = {"resources": {"CPU": 2, "memory": "600MiB"}, "price": 0.3}
@@ -111,7 +112,10 @@ def test_it_moves_only_so_often_and_makes_room_for_itself_at_the_limit(make_rig,
 )
 def test_it_fails_as_in_dask_where_it_may_not_move(make_rig, tasks, settings):
     rig = make_rig({"small": SMALL, "large": LARGE}, **settings)
+    rig.engine.limiter = Limiter.SCALE
     assert_killed(rig, rig.client.submit(tasks.hog, 300))
+    if "max_hourly_cost" in settings:
+        rig.tick_until(lambda: any("that scale() has fixed allows no type with more" in each for each in rig.events))
     assert (tasks.runs(), bought(rig)) == (["hog small"], ["small"])
 
 
@@ -122,6 +126,7 @@ def test_it_fails_rather_than_hang_where_its_input_holds_the_only_slot(make_rig,
     assert_killed(rig, rig.client.submit(tasks.hog, 300, rig.client.submit(abs, 1, resources={"disk": 1})))
     assert (tasks.runs(), bought(rig)) == (["hog small"] * 2, ["small"])
     assert any("cannot get a worker with" in message for message in rig.events)
+    assert not any("runs again" in warning for warning in rig.engine.observe().warnings)
 
 
 @pytest.mark.engine

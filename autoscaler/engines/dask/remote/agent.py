@@ -165,8 +165,8 @@ class Agent(SchedulerPlugin):  # type: ignore[misc]
         workers = self._scheduler.workers.values()
         self._placement.reserve({each for each in workers if nodes.announced(each).get("type") in reserved}, ordinary)
 
-    def _set_retries(self, most_moves: int, sizes: list[dict[str, float]], hopeless: list[float]) -> None:
-        self._retries.most_moves, self._retries.sizes = most_moves, sizes
+    def _set_retries(self, most_moves: int, sizes: list[dict[str, float]], limiter: str, hopeless: list[float]) -> None:
+        self._retries.most_moves, self._retries.sizes, self._retries.limiter = most_moves, sizes, limiter
         self._retries.give_up(hopeless if most_moves else None)
         if most_moves and not self._deaths and "deaths" in self._features and "placement" in self._features:
             self._deaths = Deaths(self._scheduler, self._patches, self._retries.out_of_memory)

@@ -14,6 +14,7 @@ _MORE, _MUCH_MORE = 1.2, 1.9  # times the memory that was too little; a step tha
 _USABLE = 0.85  # of a type's memory: a machine has a little less than its type says
 _WARN_FOR, _MOST_WARNINGS = 600.0, 20
 _STIMULUS = "autoscaler-retry"
+_RUNS_AGAIN = "and runs again"
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Retries:
         self._scheduler, self._placement = scheduler, placement
         self.most_moves = 0
         self.sizes: list[dict[str, float]] = []  # the resources of each worker that the limits would let be bought
+        self.limiter = ""  # what has set those limits
         self.by_key: dict[Any, _Retry] = {}
         self._warned_at: dict[str, float] = {}
 
@@ -59,6 +61,7 @@ class Retries:
             # A shuffle ties its tasks to workers as it goes, whatever their memory.
             is_hopeless = sizes is None or is_tied(task) or (least_memory(task) in sizes and task.state == "no-worker")
             if is_hopeless and least_memory(task) and task.state != "processing":
+                self._take_back(task, _RUNS_AGAIN)
                 self._warn(task, f"cannot get a worker with {format_bytes(int(least_memory(task)))}, and runs on any")
                 self.by_key[task.key].is_given_up = True
                 self._restore(task)
@@ -84,7 +87,7 @@ class Retries:
             # It may still fit the largest worker, if it has that to itself.
             size, sharers = had, 1
         if size is None:
-            self._warn(task, f"{death}, and the config allows no type with more")
+            self._warn(task, f"{death}, and {self.limiter} allows no type with more")
             return False
         least = float(int(_USABLE * size))
         retry.moves, retry.is_shared, self.by_key[task.key] = retry.moves + 1, is_shared, retry
@@ -94,7 +97,7 @@ class Retries:
         task.annotations = {**(task.annotations or {}), LEAST_MEMORY: max(least, task.resource_restrictions["memory"])}
         # Loose restrictions, resources among them, give way as soon as no worker meets them.
         task.worker_restrictions, task.host_restrictions, task.loose_restrictions = None, None, False
-        self._warn(task, f"{death}, and runs again on one with {format_bytes(int(size))}, unless its input was lost")
+        self._warn(task, f"{death}, {_RUNS_AGAIN} on one with {format_bytes(int(size))}, unless its input was lost")
         return True
 
     def _next_size(self, task: Any, had: float) -> float | None:
@@ -113,7 +116,15 @@ class Retries:
                 task.loose_restrictions = retry.is_loose
 
     def _warn(self, task: Any, text: str) -> None:
-        self._warned_at[f"a Dask task of {task.prefix.name} {text}"] = time.monotonic()
+        self._warned_at[_subject(task) + text] = time.monotonic()
+
+    def _take_back(self, task: Any, words: str) -> None:
+        for text in [text for text in self._warned_at if text.startswith(_subject(task)) and words in text]:
+            del self._warned_at[text]
+
+
+def _subject(task: Any) -> str:
+    return f"a Dask task of {task.prefix.name} "
 
 
 def _can_move(task: Any) -> bool:
