@@ -53,7 +53,7 @@ class RayEngine(Engine):
         self._snapshot: Snapshot | None = None  # of the last plan
         self._totals: dict[str, int] = {}  # as the head has them
         self._requests = RequestFilter()
-        self._drains = Drains(self._link, context.clock)
+        self._drains = Drains(self._link, context.clock, settings.close_busy_nodes)
         self._session: str | None = None
         self._waiting: set[Shape] = set()
         self._nodes: Mapping[str, list[Plain]] = {}

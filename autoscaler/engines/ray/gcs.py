@@ -112,14 +112,24 @@ class Gcs:
         nodes = [self._node(node) for node in state.node_states if node.instance_id == instance_id]
         return {"session": state.cluster_session_name, "nodes": nodes}
 
-    def raylets_with_data_pools(self) -> list[str]:
-        """Those that have, or are starting, an actor of one of Data's pools."""
+    def actors(self, ray_ids: list[str]) -> list[dict[str, Any]]:
+        """Those that run, or are starting, on these raylets."""
 
         async def actors(state: str) -> Any:
             return (await self._client.async_get_all_actor_info(actor_state_name=state, timeout=_TIMEOUT)).values()
 
         found = (actor for state in ("PENDING_CREATION", "RESTARTING", "ALIVE") for actor in asyncio.run(actors(state)))
-        return [actor.node_id.hex() for actor in found if actor.class_name.lstrip("_").startswith("MapWorker")]
+        return [
+            {
+                "ray_id": actor.node_id.hex(),
+                "class": actor.class_name,
+                "namespace": actor.ray_namespace,
+                "group": actor.placement_group_id.hex(),
+                "resources": dict(actor.required_resources),
+            }
+            for actor in found
+            if actor.node_id.hex() in ray_ids
+        ]
 
     def drain(self, ray_id: str, deadline: float | None = None) -> bool:
         """With no deadline a busy node refuses. With one it takes no new work, and ends once it is idle."""

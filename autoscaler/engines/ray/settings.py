@@ -56,6 +56,8 @@ class Settings(Section):
     """How long a worker that has lost its head waits for a new one, before it ends."""
     head_port: Annotated[Count, Field(ge=1, le=65535)] = _DEFAULT_PORT
     """The port of the head that `up` starts."""
+    close_busy_nodes: bool = False
+    """Whether `drain` stops new work on a busy node. Ray may then lose the result of the node's last task."""
     allow_untested_version: bool = False
     """Run with a version of Ray that is older than those tested, and say nothing of a newer one."""
 

@@ -235,6 +235,7 @@ def test_every_kind_of_demand_is_read_and_reports_reach_ray_status(rig):
 
 
 def test_a_node_stays_for_an_object_a_group_and_an_actor_and_a_cordon_ends_it_once_idle(rig):
+    rig.engine = rig.engine_for(rig.config_with(close_busy_nodes=True))
     node_id = rig.join()
     joined = member(rig, node_id)
     assert (joined.total[CPU], joined.total["it's"], GPU in joined.total) == (2 * UNIT, 3 * UNIT, False)
@@ -268,6 +269,49 @@ def test_a_node_stays_for_an_object_a_group_and_an_actor_and_a_cordon_ends_it_on
     assert wait_for(rig.deadline) > time.time() + 365 * 86400
     assert rig.run("answer = ray.get(first.ping.remote()); ray.kill(second); ray.kill(first)") == "pong"
     wait_for(lambda: member(rig, node_id) is None)
+
+
+@pytest.mark.oldest
+def test_a_cordoned_node_keeps_the_result_of_its_last_task_and_is_closed_only_for_serve(rig, tmp_path):
+    # Ray's 100 ms would let a lucky run pass.
+    node_id = rig.join(RAY_raylet_report_resources_period_milliseconds="500")
+    rig.run(f"""
+        import os, time
+        @ray.remote(max_retries=0)
+        def large():
+            open({str(tmp_path / "started")!r}, "w").close()
+            while not os.path.exists({str(tmp_path / "finish")!r}):
+                time.sleep(0.1)
+            return bytes(2**21)
+        result = large.remote()
+    """)
+    wait_for(lambda: (tmp_path / "started").exists() and member(rig, node_id).free.get(CPU) == UNIT)
+    rig.engine.cordon(node_id)
+    warnings = rig.engine.observe().warnings
+    (tmp_path / "finish").touch()
+    rig.run("ray.wait([result], fetch_local=False)")
+    wait_for(lambda: not (now := member(rig, node_id)) or now.free.get(CPU) == 2 * UNIT)
+    assert rig.engine.drain(node_id) is Drain.REFUSED
+    assert rig.run("answer = len(ray.get(result, timeout=60))") == 2**21
+    assert any(f"{node_id} takes work until it is idle" in each for each in warnings)
+
+    (tmp_path / "finish").unlink()
+    rig.run("""
+        task = large.remote()
+        class Replica:
+            def ping(self): pass
+        replica = ray.remote(Replica).options(num_cpus=1, name="replica", namespace="serve").remote()
+        ray.get(replica.ping.remote())
+    """)
+    other = rig.engine_for(rig.config)  # whose looks close nothing
+    wait_for(lambda: any(each.id == node_id and CPU not in each.free for each in other.observe().members))
+    assert any(node_id in each for each in rig.engine.observe().warnings)
+    assert not rig.deadline()
+    (tmp_path / "finish").touch()
+    wait_for(lambda: not member(rig, node_id).free)
+    assert wait_for(rig.deadline) > time.time() + 365 * 86400
+    rig.run("ray.kill(replica); del task, result")
+    rig.seen(lambda now: node_id in now.departed)
 
 
 STAND_IN_DOCKER = """#!/bin/bash
@@ -335,6 +379,7 @@ def test_a_node_joins_a_restarted_head_and_nothing_is_let_go_meanwhile(rig, tmp_
 # Last, as Data leaves an actor behind that keeps replacing the head's request.
 @pytest.mark.skipif(not find_spec("pyarrow"), reason="Ray Data is not installed (ray[data])")
 def test_a_cordon_does_not_stall_a_data_job_whose_only_actor_is_on_the_node(rig, tmp_path):
+    rig.engine = rig.engine_for(rig.config_with(close_busy_nodes=True))
     node_id = rig.join()
     rig.run(f"""
         import pathlib, threading, time, ray.data

@@ -1,11 +1,10 @@
 """`autoscaler run` under a real Ray Train job."""
 
 import os
-import time
 
 import pytest
 
-from tests.support.processes import autoscaler, running_loop, wait_for
+from tests.support.processes import autoscaler, running_loop
 from tests.support.ray_cluster import NEEDS_RAY, cluster_file, needs, ray_head
 
 pytestmark = [*NEEDS_RAY, needs("a Train that watches drains", "train/v2/_internal/execution/preemption.py")]
@@ -53,8 +52,8 @@ def test_a_job_too_large_buys_nothing_and_a_drained_node_ends_with_its_job(tmp_p
         node_id = loop.wait_for(lambda: starts.exists() and starts.read_text().strip(), 200)
         where = {**os.environ, "AUTOSCALER_ADDRESS": loop.address, "AUTOSCALER_TOKEN": loop.token}
         assert autoscaler("drain", node_id, env=where).returncode == 0
-        (deadline_ms,) = wait_for(lambda: run("answer = ray._private.state.state.get_draining_nodes()")).values()
-        assert deadline_ms / 1000 > time.time() + 365 * 86400
+        loop.wait_for(lambda: f"{node_id} takes work until it is idle" in str(loop.status()))
+        assert run("answer = ray._private.state.state.get_draining_nodes()") == {}
         undone = autoscaler("drain", node_id, "--undo", env=where)
         assert (undone.returncode != 0, "stays" in undone.stdout) == (True, False)
 
