@@ -11,7 +11,7 @@ from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.demand import Kind
 from autoscaler.model.lifecycle import SERVING, State
 from autoscaler.planner.limits import Budget
-from autoscaler.planner.snapshot import Cause, Plan, Snapshot
+from autoscaler.planner.snapshot import Cause, Snapshot
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Sizing:
     def following(self, view: View, written: Config) -> "Sizing":
         """The same object, unless what the loop has last seen calls for other bounds."""
         sizing = self._without_reached(view.snapshot)
-        room = self._room(view.snapshot, view.plan, written) if view.cluster.observation else self.room
+        room = self._room(view, written) if view.cluster.observation else self.room
         ending = self._ending(view, written)
         return sizing if (room, ending) == (self.room, self.ending) else replace(sizing, room=room, ending=ending)
 
@@ -59,14 +59,14 @@ class Sizing:
     def _is_fixed(self, name: str) -> bool:
         return not self.is_adaptive or name in self.at_most
 
-    def _room(self, snapshot: Snapshot, plan: Plan, written: Config) -> int | None:
+    def _room(self, view: View, written: Config) -> int | None:
         """At a limit, the minimum gives way to nodes of other types, and to one more if work waits for it."""
+        snapshot, plan = view.snapshot, view.plan
         default = next((offer for offer in snapshot.types if offer.type.name == self.default_type), None)
         if not (self.is_adaptive and self.minimum and default):
             return None
-        others = [
-            node for node in snapshot.nodes if node.owned and node.serving and node.type_name != default.type.name
-        ]
+        staying = {node.id for node in view.nodes if node.state in SERVING and node.type_name != self.default_type}
+        others = [node for node in snapshot.nodes if node.serving and node.id in staying]
         budget, launched = Budget(snapshot, others), Counter[str]()
         for launch in plan.launch:
             launched[launch.type_name] += launch.count

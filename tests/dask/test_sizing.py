@@ -42,12 +42,11 @@ def sized_world(sizing, small=(), **settings):
     types = {"small": {"resources": {"CPU": 1}, "price": 1, **dict(small)}}
     types["big"] = {"resources": {"CPU": 1, "big": 1}, "price": 2}
     world = World(types, **settings)
-    written, tick = world.config, world.tick
+    written, tick, world.sizing = world.config, world.tick, sizing
 
     def follow_and_tick():
-        nonlocal sizing
-        sizing = sizing.following(world.loop.view, written)
-        world.config = sizing.applied(written)
+        world.sizing = world.sizing.following(world.loop.view, written)
+        world.config = world.sizing.applied(written)
         tick()
 
     world.tick = follow_and_tick
@@ -73,6 +72,16 @@ def test_the_minimum_of_adapt_gives_way_to_another_type_only_as_far_as_a_limit_d
     world.run_for(300)
     assert world.alive() == ["small", "small"]
     assert sum("x big" in message for message in world.log("launch")) == fleet.count("big")
+
+
+def test_the_minimum_does_not_give_way_to_a_node_that_a_lowered_maximum_ends():
+    world = sized_world(Sizing(minimum=1, maximum=2, default_type="small"), idle_timeout=100)
+    world.submit(duration=10, CPU=1, big=1)
+    world.run_for(100)
+    assert world.alive() == ["big", "small"]
+    world.sizing = replace(world.sizing, maximum=1)
+    world.run_for(60)
+    assert (world.alive(), len(world.cloud.machines)) == (["small"], 2)
 
 
 @pytest.mark.parametrize(("settings", "most"), [({}, 4), ({"max_workers": 3}, 3), ({"small": {"max_workers": 3}}, 3)])
