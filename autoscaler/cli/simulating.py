@@ -209,6 +209,10 @@ def _check_stock(path: Path, stock: "SpotStock", types: Sequence["InstanceType"]
     on_spot = {kind.name for kind in types if Market.SPOT in kind.markets}
     if not on_spot & covered.keys():
         _warn([f"{path}: none of its types is bought on spot; give them `market: both`"])
+    regions = tuple({kind.region for kind in types} - {""})
+    zones = stock.zones()
+    if far := [zone for name in covered.values() for zone in zones[name] if not zone.startswith(regions or "")]:
+        _warn([f"{path}: {shown(far[0])} is not in the config's region, and is used as if it were"])
     if unlimited := sorted(on_spot - covered.keys()):
         _warn(
             [f"{path}: leaves out {plural(len(unlimited), 'type')}, such as {unlimited[0]}, whose spot never runs out"]

@@ -48,10 +48,7 @@ def is_jobqueue_file(data: object) -> bool:
 
 
 def with_default_head(config: Config, find_plugin: FindPlugin) -> Config:
-    if config.settings.providers:
-        message = "`up` takes one `provider`; with several, start the loop yourself with `autoscaler run`"
-        raise BadInput(config.document.located(message, ("providers",)))
-    if config.settings.head is not None or ray_dialect.is_ray_file(config.document.data):
+    if config.settings.providers or config.settings.head is not None or ray_dialect.is_ray_file(config.document.data):
         return config
     document = replace(config.document, data={**config.native, "head": {}})
     return _checked(document, config.folder, find_plugin)

@@ -120,5 +120,6 @@ class Decision:
     progress: Mapping[str, Progress] = field(default_factory=dict)  # by request
     outdated: Mapping[str, int] = field(default_factory=dict)  # by type: nodes that drift is yet to replace
     drift_paused: Mapping[str, str] = field(default_factory=dict)  # by type: why none is being replaced
+    kept_from_spot: Mapping[str, str] = field(default_factory=dict)  # by type: the limit that leaves no room for a try
     memory: Memory = field(default_factory=Memory)
     next_due: float = math.inf

@@ -66,6 +66,10 @@ def report(
     journal.lasting("unplaced", lines)
     awaited = [name for name in decision.held_up if cluster.offers.choices[name].awaited]
     journal.notes("spot-wait", [f"waiting for spot {name}" for name in sorted(awaited)], warning=False)
+    kept = decision.kept_from_spot.items()
+    journal.notes(
+        "spot-return", [f"{name} cannot return to spot, as the new node comes first: {why}" for name, why in kept]
+    )
     pace = f"each is replaced once it is idle, {state.settings.max_replacing} at a time"
     outdated = [
         (name, f"{plural(n, 'node')} of {name} outdated by an edit: {pace}") for name, n in decision.outdated.items()

@@ -108,7 +108,7 @@ class PackingInput:
     def _group_classes(
         self, cost_of: Callable[[NodeGroup], float | None]
     ) -> list[tuple[tuple[Bin, int, bytes], list[int]]]:
-        """Groups that are the same to these claims: the bin, its dedicated type, its selectors; and where they are."""
+        """Groups that are the same to these claims: the bin, its type if special, its selectors; and where they are."""
         index = self._draft.index
         least = [
             (name, amount)
@@ -134,9 +134,9 @@ class PackingInput:
             if self._spread:
                 capacity += group.free_of(self._spread.values())
             gpus = space[1:] if self._has_shares else ()
-            dedicated = index.dedicated & index.places[node.type_name]
+            special = (index.dedicated | index.remote) & index.places[node.type_name]
             bin = Bin(tuple(capacity) or (0,), cost, None, None, *gpus)
-            classes.setdefault((bin, dedicated if node.owned else 0, matched.tobytes()), []).append(at)
+            classes.setdefault((bin, special if node.owned else 0, matched.tobytes()), []).append(at)
         return list(classes.items())
 
     def _group_masks(self) -> list[int]:
@@ -145,9 +145,16 @@ class PackingInput:
         matching = {Selector(): (1 << len(keys)) - 1} | dict(
             zip(self._selectors, map(as_integer, matches), strict=False)
         )
-        dedicated = as_integer(np.array([key[1] != 0 for key in keys], bool))
-        closed = self._draft.index.closed
-        return [matching[need.selector] & ~(dedicated if dedicated and closed(need) else 0) for _, need in self._keys]
+        index, needs = self._draft.index, [need for _, need in self._keys]
+        dedicated, remote = (
+            as_integer(np.array([key[1] & types != 0 for key in keys], bool))
+            for types in (index.dedicated, index.remote)
+        )
+        masks = [matching[need.selector] & ~(dedicated if dedicated and index.closed(need) else 0) for need in needs]
+        if remote and any(index.eligible(need) & index.remote for need in needs):
+            # Otherwise work that may not buy there would take its nodes from work that may, which would buy more.
+            masks = [mask & ~(remote if index.elsewhere(need) else 0) for mask, need in zip(masks, needs, strict=True)]
+        return masks
 
 
 def stays_anyway(group: NodeGroup) -> bool:

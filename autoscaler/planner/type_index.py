@@ -13,7 +13,7 @@ import numpy as np
 
 from autoscaler.model.amounts import ACCELERATORS, GPU
 from autoscaler.model.catalogue import estimate_price
-from autoscaler.model.labels import PROVIDER_LABEL, REGION_LABEL, TYPE_LABEL, ZONE_LABEL, Selector
+from autoscaler.model.labels import MARKET_LABEL, PROVIDER_LABEL, REGION_LABEL, TYPE_LABEL, ZONE_LABEL, Selector
 from autoscaler.planner.claims import Need
 from autoscaler.planner.fit_table import FitTable
 from autoscaler.planner.offerings import Rules, split
@@ -43,9 +43,12 @@ class TypeIndex:
         self.devices = [devices.pieces_of(offer.type.resources.get(GPU, 0)) for offer in self.offers]
         self.everything = (1 << len(self.offers)) - 1
         self.dedicated = self._where(lambda offer: offer.type.dedicated)
+        # These say where a node is bought, and not which type it is.
+        declared = {key for offer in self.members(self.dedicated) for key in offer.type.labels}
+        self._of_any_type = {PROVIDER_LABEL, REGION_LABEL, ZONE_LABEL, MARKET_LABEL} - declared
         self.prepaid = self._where(lambda offer: offer.prepaid_pool is not None)
         self._enabled = self._where(lambda offer: offer.type.max_workers != 0)
-        self._elsewhere = self._where(lambda offer: offer.type.region not in ("", region)) if region else 0
+        self.remote = self._where(lambda offer: offer.type.region not in ("", region)) if region else 0
         self.least_price = min((offer.price for offer in self.offers if offer.price), default=1.0)
         self.costs = {in_few: [self._cost(offer, in_few) for offer in self.offers] for in_few in (False, True)}
         self.table = FitTable([o.type.resources for o in self.offers], [o.labels for o in self.offers])
@@ -112,8 +115,8 @@ class TypeIndex:
                 amounts = self._ladder(GPU)[0]
                 enough = bisect_left(amounts, True, key=lambda gpus: devices.fit(need.shares, devices.pieces_of(gpus)))
                 fitting &= self._ladder(GPU)[1][enough]
-            named = any(not rule.negated for rule in need.selector.rules)
-            elsewhere = fitting & self._elsewhere if self._elsewhere and not names_a_place(need.selector) else 0
+            named = any(not rule.negated and rule.key not in self._of_any_type for rule in need.selector.rules)
+            elsewhere = fitting & self.remote if self.remote and not names_a_place(need.selector) else 0
             fitting ^= elsewhere
             closed = self.dedicated if fitting & self._enabled & ~self.dedicated and not named else 0
             verdict = self._verdicts[need] = fitting & ~closed, closed, elsewhere

@@ -41,11 +41,8 @@ class Obstacles:
         need = claim.need
         if self._index.eligible(need) or self._node_for(need):
             return None
-        if other := next(self._index.members(self._index.elsewhere(need)), None):
-            return (
-                f"the cluster is in {self._index.region}, and {other.type.name} in {other.type.region} would hold it: "
-                "select that region, or set multi_region"
-            )
+        if reason := self._in_another_region(need):
+            return reason
         together = "STRICT_PACK on one node " if claim.gang and claim.gang.strategy is Strategy.STRICT_PACK else ""
         return together + (self._unknown_resource(need) or self._unknown_labels(need.selector) or self._too_large(need))
 
@@ -56,7 +53,17 @@ class Obstacles:
             return Cause.LIMIT, f"no type can hold it, and {self._node_for(claim.need)}, which can, has no room left"
         if (draft, eligible) not in self._limits:
             self._limits[draft, eligible] = self._limit_on(eligible, draft)
-        return self._limits[draft, eligible]
+        cause, reason = self._limits[draft, eligible]
+        other = self._in_another_region(claim.need) if draft.nodes_left != 0 else ""
+        return cause, "; ".join(filter(None, (reason, other)))
+
+    def _in_another_region(self, need: Need) -> str:
+        if other := next(self._index.members(self._index.elsewhere(need)), None):
+            return (
+                f"the cluster is in {self._index.region}, and {other.type.name} in {other.type.region} would hold it: "
+                "select that region, or set multi_region"
+            )
+        return ""
 
     def _limit_on(self, eligible: int, draft: Budget) -> tuple[Cause, str]:
         if draft.nodes_left == 0:

@@ -40,6 +40,9 @@ def cluster_of(
 
 
 def required_cluster(config: Config, command: str) -> "Cluster":
+    if config.settings.providers:
+        message = "`up` takes one `provider`; with several, start the loop yourself with `autoscaler run`"
+        raise BadInput(config.document.located(message, ("providers",)))
     if (cluster := cluster_of(config)) is None:
         message = f"`{command}` is for a head on aws; with this provider, start the loop here with `autoscaler run`"
         raise BadInput(config.document.located(message, ("provider",)))

@@ -17,7 +17,7 @@ _TABLES: tuple[Table, ...] = ("nodes", "launches")
 
 
 def claim_for_cluster(ledger: Ledger, config: Config, folder: StateFolder) -> None:
-    """A provider may be renamed, and others added. One that has nodes may not be left out."""
+    """The first provider of a type may be renamed, and others added. One that has nodes may not be left out."""
     before, now, name = _stored(ledger), _providers_of(config), config.settings.cluster_name
     cluster, first = ledger.fact("cluster"), next(iter(before), next(iter(now)))
     changes: list[Change] = []
@@ -27,8 +27,9 @@ def claim_for_cluster(ledger: Ledger, config: Config, folder: StateFolder) -> No
             new = _successor(old, before, now) if before else first
             if new is None or (cluster and cluster[0] != name):
                 whose = " ".join(filter(None, (cluster[0], *before.get(old, [old])[:2])))
+                restore = f"restore the name and place of the provider {old}, or " * (len(now) > 1 and new is None)
                 raise BadInput(
-                    f"the state folder {folder.path} has running nodes of cluster {whose}; "
+                    f"the state folder {folder.path} has running nodes of cluster {whose}; {restore}"
                     "end them with `autoscaler down` and the old config, or choose another --state-dir"
                 )
             changes += [(table, key, {**row, "provider": new})] if row.get("provider") != new else []

@@ -54,9 +54,12 @@ class SpotStock:
     def in_its_zones(self, config: Config) -> tuple[InstanceType, ...]:
         zones, names, types = self.zones(), self.names_for(config.types), []
         rows = rows_by_type(config) if names else {}
+        regions = {kind.region for kind in config.types} - {""}
         for kind in config.types:
+            others = tuple(regions - {kind.region}) if kind.region else ()
+            own = [zone for zone in zones.get(names.get(kind.name, ""), ()) if not zone.startswith(others)]
             spot_by_zone = rows[kind.name].spot_by_zone if kind.spot_by_file and kind.name in rows else {}
-            types.append(_offered_in(kind, zones[names[kind.name]], spot_by_zone) if kind.name in names else kind)
+            types.append(_offered_in(kind, own, spot_by_zone) if own else kind)
         return tuple(types)
 
 

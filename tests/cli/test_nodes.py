@@ -21,6 +21,14 @@ def test_a_trial_shows_the_log_of_a_node_that_works_and_the_cause_for_one_that_d
     assert "terminated 0 instances" in autoscaler("down", path, "--yes").stdout
 
 
+def test_with_several_providers_a_trial_uses_the_types_own_and_up_is_refused(tmp_path):
+    types = {"cheap": {**TYPES["cheap"], "provider": "b"}}
+    config = {"providers": {"a": "local", "b": "local"}, "available_instance_types": types}
+    path = write_yaml(tmp_path / "config.yaml", config)
+    assert " was set up after " in autoscaler("trial", path).stdout
+    assert "`up` takes one `provider`" in autoscaler("up", path, "--dry-run").stderr
+
+
 @pytest.mark.engine
 def test_a_trial_sees_a_worker_join_with_or_without_a_loop_and_the_loop_leaves_it_alone(tmp_path):
     pytest.importorskip("distributed")

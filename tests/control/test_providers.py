@@ -198,5 +198,5 @@ class TestChangingProviders:
 
     def test_nor_can_it_change_places_with_another_of_its_type(self, ledger):
         self.claim(ledger, providers={"campus": "slurm", "lab": "slurm"})
-        with pytest.raises(BadInput, match="has running nodes"):
+        with pytest.raises(BadInput, match=r"has running nodes.*restore the name and place of the provider campus"):
             self.claim(ledger, providers={"lab": "slurm", "campus": "slurm"})

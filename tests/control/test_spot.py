@@ -95,6 +95,8 @@ class TestReturning:
         world.cloud.stock = {}
         world.run_for(900)
         assert markets(world) == {"on-demand": 1}
+        notes = "".join(describe_status(world.loop)["notes"])
+        assert ("s cannot return to spot" in notes and next(iter(obstacle)) in notes) is all(obstacle.values())
 
     def test_an_idle_node_that_is_about_to_go_is_not_replaced(self):
         world = cluster(spot=False, idle_timeout=300)

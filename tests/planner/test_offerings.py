@@ -156,6 +156,27 @@ class TestOneRegion:
         assert entry.reason.startswith("the cluster is in east, and l in west would hold it")
         assert bought(plan(*things, pending(CPU=8, where={"region": "west"}))) == {"l": 1}
 
+    def test_work_that_a_limit_holds_back_is_told_of_the_other_region(self):
+        (entry,) = plan([self.EAST, self.WEST], node(self.EAST, using={"CPU": 4}), pending(CPU=4)).unplaced
+        assert entry.reason.startswith("s is at its max_workers of 1; the cluster is in east, and l in west would")
+
+    def test_other_work_does_not_take_the_nodes_of_work_that_selects_another_and_so_grow_it(self):
+        east, west = changed(S, region="east"), changed(S, name="w", region="west", price=0.01)
+        nodes = node(east, using={"CPU": 4}), node(west)
+        wanted = pending(CPU=4, where={"region": "west"}), pending(CPU=4)
+        assert bought(plan([east, west], *nodes, *wanted)) == {"s": 1}
+        assert bought(plan([east, west], *nodes, pending(CPU=4))) == {}
+
+
+@pytest.mark.parametrize("demand", [pending(2, CPU=4, where={"market": "on-demand"}), in_one_zone(*[{"CPU": 4}] * 2)])
+def test_saying_where_a_node_is_bought_does_not_select_a_dedicated_type(demand):
+    assert "g1" not in bought(plan([sold(S, max_workers=1), sold(G1, dedicated=True)], demand))
+
+
+def test_but_a_label_of_that_name_which_the_type_declares_does():
+    types = [changed(S, max_workers=1, labels={"zone": "a"}), changed(G1, dedicated=True, labels={"zone": "a"})]
+    assert bought(plan(types, pending(2, CPU=4, where={"zone": "a"}))) == {"s": 1, "g1": 1}
+
 
 def test_a_gang_in_one_zone_stays_in_the_clusters_region():
     east, west = sold(S, ["east-a"], region="east"), sold(changed(S, name="w"), ["west-a"], [0.01], region="west")

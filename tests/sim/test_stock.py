@@ -150,3 +150,15 @@ def test_a_price_file_prices_spot_in_each_of_the_stock_files_zones(tmp_path):
     conditions = Conditions(spot_stock=stock((0, "a", 1), (0, "c", 1)))
     offerings = prepared([], types, conditions, price_file=str(tmp_path / "p.csv")).config.types[0].offerings
     assert {each.zone: each.price for each in offerings} == {"a": 1, "c": 2}
+
+
+def test_with_types_in_several_regions_each_has_only_its_own_zones():
+    config = prepared([], {"s": SPOT}).config
+    types = [replace(config.types[0], region=region) for region in ("us-east-1", "us-west-2")]
+    changes = stock((0, "us-east-1a", 9), (0, "us-west-2a", 0))
+
+    def zones(*types):
+        return [[each.zone for each in kind.offerings] for kind in changes.in_its_zones(replace(config, types=types))]
+
+    assert zones(*types) == [["us-east-1a"], ["us-west-2a"]]
+    assert zones(types[0]) == [["us-east-1a", "us-west-2a"]]

@@ -44,8 +44,8 @@ def decide(
     plan = provisioning.with_unusable_types(cluster, upsized(cluster, snapshot, plan) if may_optimise else plan)
 
     successors, outdated, drift_paused = drift.successors(cluster, snapshot, plan, may_optimise)
-    successors += relocation.successors(cluster, snapshot, plan, successors) if may_optimise else []
-    purchases = [*map(Purchase, plan.launch), *successors]
+    relocated, kept_from_spot = relocation.successors(cluster, snapshot, plan, successors) if may_optimise else ([], {})
+    purchases = [*map(Purchase, plan.launch), *successors, *relocated]
     chosen.consider(idle.idle_nodes(plan))
     chosen.consider(idle.leaving_nodes(cluster, snapshot, plan, timers), idle.requests_wait(cluster, snapshot, plan))
     memory, unneeded = idle.unneeded_boots(cluster, snapshot, plan, memory, timers)
@@ -77,6 +77,7 @@ def decide(
         progress=assess(cluster.requests, snapshot, plan, held_up),
         outdated=outdated,
         drift_paused=drift_paused,
+        kept_from_spot=kept_from_spot,
         memory=memory,
         next_due=timers.next_due,
     )

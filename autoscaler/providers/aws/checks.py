@@ -30,6 +30,7 @@ def check(config: Config) -> Config:
             # It is never launched. The head's type in a Ray file may well have what a worker must not.
             named = {key: str(value) for key, value in kind.node_config.items() if key == "InstanceType"}
             types.append(replace(kind, node_config=named, match=None))
+    types = [replace(kind, region=settings.region or "") for kind in types]
     config = replace(config, types=tuple(types), provider=PluginChoice("aws", settings))
     warnings = (
         *config.warnings,
@@ -99,6 +100,7 @@ def _check_pattern(kind: InstanceType, written: TypeEntry) -> None:
         ("price",): written.price is not None,
         ("spot_price",): written.spot_price is not None,
         ("min_workers",): written.min_workers > 0,
+        ("prepaid",): written.prepaid > 0,
         ("resources", CPU): CPU in written.resources,
         ("resources", MEMORY): MEMORY in written.resources,
     }

@@ -57,6 +57,7 @@ def test_a_wrong_node_config_is_refused_by_name(node_config, message):
         ("m5.large", {"match": {"CPU": 2}}, "is one type"),
         ("m5.*", {"price": 1}, "price: cannot hold for an entry that stands for many"),
         ("m5.*", {"min_workers": 1}, "min_workers: cannot hold"),
+        ("m5.*", {"prepaid": 1}, "prepaid: cannot hold"),
         ("m5.*", {"resources": {"CPU": 1}}, "resources.CPU: cannot hold"),
         ("m[56].*", {}, "expected a pattern"),
         ("any", {"match": {"CPUs": 2}}, r"match.CPUs: unknown key \(did you mean CPU\?\)"),
@@ -126,3 +127,7 @@ assert "boto3" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_type_has_its_region_while_aws_does_not_answer_so_that_the_cluster_stays_there():
+    assert aws_config(provider={"region": "us-west-2"}).types[0].region == "us-west-2"

@@ -18,16 +18,21 @@ _SOON = 300.0  # an idle node that goes within this time is left to go
 _YOUNG, _OLD = 1800.0, 3600.0  # work that has run for long is likely to run for long yet
 
 
-def successors(cluster: ClusterSnapshot, snapshot: Snapshot, plan: Plan, taken: list[Purchase]) -> list[Purchase]:
-    """The new node comes first, so trying is also how the loop finds out that spot is back."""
+def successors(
+    cluster: ClusterSnapshot, snapshot: Snapshot, plan: Plan, taken: list[Purchase]
+) -> tuple[list[Purchase], dict[str, str]]:
+    """And by type, the limit that keeps it from spot.
+
+    The new node comes first, so trying is also how the loop finds out that spot is back.
+    """
     offers = {offer.type.name: offer for offer in snapshot.types if offer.available is None}
     with_spot = {name for name, offer in offers.items() if offer.choices[0].market is Market.SPOT}
     with_spot = with_spot if cluster.settings.return_to_spot else set()
     if not (with_spot or cluster.at_risk):
-        return []
+        return [], {}
     spoken_for = {old for node in cluster.unsteady.values() if node.state in ON_THE_WAY for old in node.replaces}
     spoken_for.update(old for purchase in taken for old in purchase.replaces)
-    budget, purchases = budget_after(snapshot, plan), []
+    budget, purchases, limits = budget_after(snapshot, plan), list[Purchase](), dict[str, str]()
     for purchase in taken:
         budget.take(budget.offer(purchase.launch.type_name), 1)
     spreader = Spreader(snapshot.nodes, 0.0 if budget.price_left is not None else None)
@@ -44,7 +49,10 @@ def successors(cluster: ClusterSnapshot, snapshot: Snapshot, plan: Plan, taken: 
             ((offering, _),) = spreader.spread(offer, 1)
             budget.take(offer, 1)
             purchases.append(_purchase(cluster, node, offering))
-    return purchases
+        elif is_fallback and view.type_name not in limits:
+            limits[view.type_name] = budget.obstacle(offer)[1]
+    is_changing = purchases or plan.launch or cluster.unsteady
+    return purchases, {} if is_changing else limits
 
 
 def call_off(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
