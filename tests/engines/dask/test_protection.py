@@ -162,6 +162,17 @@ def test_a_paused_worker_is_no_place_for_results(make_rig):
     assert rig.drained("old") is rig.drained("old", "evict") is Drain.REFUSED
 
 
+def test_a_task_on_a_worker_that_has_just_paused_buys_a_node_only_if_no_heartbeat_names_it(make_rig):
+    rig = make_rig()
+    worker = rig.worker("pausing", heartbeat_interval="1h")
+    worker.loop.add_callback(worker.periodic_callbacks["heartbeat"].stop)
+    _running = rig.client.submit(blocked, "task")
+    wait_for(lambda: started)
+    rig.set_status(worker, "paused")
+    assert rig.demand() == {}
+    assert wait_for(rig.demand) == {"{CPU 1}": 1}
+
+
 def test_a_copy_on_a_worker_that_dask_is_retiring_is_no_copy(make_rig):
     rig = make_rig()
     rig.join("old", "s")

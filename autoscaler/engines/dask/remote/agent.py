@@ -25,6 +25,7 @@ from .tasks import Load, has_actors, needs_of
 
 _DRAIN_PATIENCE = 3.0
 _TEND_EVERY = 0.5
+_NAMED_WITHIN = 2.0
 _LEAVE_AFTER = 120.0  # without a word from the loop, or ten of its intervals if that is longer
 _WARN_FOR = 600.0
 _MALFORMED = (
@@ -47,6 +48,7 @@ class Agent(SchedulerPlugin):  # type: ignore[misc]
         self._reserved_types: list[str] = []
         self._plain_ended_at: float | None = None
         self._restricted_ended_at: dict[str, float] = {}
+        self._stopped_at: dict[str, float] = {}  # by address: when it was first seen paused or closing
         self._warn_until, self._is_new = 0.0, True
         self._expiry = asyncio.get_running_loop().call_later(_LEAVE_AFTER, self.withdraw)
         self._tending = asyncio.get_running_loop().call_later(_TEND_EVERY, self._tend)
@@ -121,11 +123,19 @@ class Agent(SchedulerPlugin):  # type: ignore[misc]
         self._set_nodes(**nodes)
         self._set_retries(**memory)
         self._fail_malformed()
-        loads = {worker: Load(worker) for worker in self._scheduler.workers.values()}
+        loads = self._loads()
         summary = _summary(self._scheduler, self._features, self._nodes, self._protection, loads, target)
         self._add_own_knowledge(summary)
         self._mover.spread(list(loads.values()))
         return summary
+
+    def _loads(self) -> dict[Any, Load]:
+        """A worker that has just paused, or died, may have begun tasks that no heartbeat has named yet."""
+        now, workers = time.monotonic(), self._scheduler.workers.values()
+        stopped = (each.address for each in workers if each.status.name in ("paused", "closing"))
+        self._stopped_at = {address: self._stopped_at.get(address, now) for address in stopped}
+        lately = {address for address, at in self._stopped_at.items() if now < at + _NAMED_WITHIN}
+        return {worker: Load(worker, even_if_paused=worker.address in lately) for worker in workers}
 
     def _add_own_knowledge(self, summary: dict[str, Any]) -> None:
         now, groups = time.monotonic(), self._nodes.grouped()

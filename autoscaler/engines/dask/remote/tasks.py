@@ -92,6 +92,7 @@ class Load:
                 self.reserve(task)
             else:
                 self.waiting.append(task)
+        self._starts_tasks = worker.status.name == "running"
 
     def has_room_for(self, task: Any) -> bool:
         if self.threads <= 0 or not self._starts_tasks:
