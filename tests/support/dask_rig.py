@@ -130,7 +130,7 @@ class Rig(Provider):
 
     def lose(self, node):
         """Its nanny stops answering, and its worker is killed."""
-        nanny = self._workers[node]
+        nanny = wait_for(lambda: self._workers.get(node))  # a task can begin before its nanny's start returns
 
         async def kill():
             nanny.status = Status.closing_gracefully
