@@ -368,3 +368,15 @@ class TestAClockThatJumpsAcrossARestart:
             self.jumped(world, jump)
         world.run_for(700)
         assert len(world.cloud.terminated) >= 2
+
+
+def test_listings_that_may_lag_are_no_witnesses_beside_one_wrong_listing():
+    world = World(interval=10, max_workers=1)
+    world.cloud.visible_after = world.cloud.listing_lag
+    world.submit(duration=300, CPU=4)
+    true, began_at = world.cloud.list, world.clock.time
+    world.cloud.list = lambda: [] if world.clock.time == began_at + world.cloud.listing_lag else true()
+    world.cloud.boot = 150
+    world.loop.tick()  # the next listing follows the launch at once
+    world.run_for(200)
+    assert (world.log("lost"), world.cloud.launched) == ([], ["s"])

@@ -113,6 +113,8 @@ class Listing:
             since, count = missing.get(node.id, (max(asked_at, node.since), 0))
             if (first := suspects.get(node.id)) and first.phase is Phase.ENDED:
                 self._over(node, first, first)
+            elif not node.listed and asked_at < node.since + self.lag:
+                self._missing[node.id] = since, 0  # a listing that may lag is no witness
             elif count + 1 < LISTINGS_TO_CONFIRM or (asked_at < since + wait and not (node.terminated and node.listed)):
                 self._missing[node.id] = since, count + 1
             elif node.id in self._members and not node.terminated:
