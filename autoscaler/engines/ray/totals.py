@@ -37,6 +37,7 @@ def _most(name: str, types: Sequence[InstanceType], snapshot: Snapshot) -> float
     sizes = [(kind.resources[name] / UNIT, kind) for kind in types if name in kind.resources]
     by_count = _fill([(size, 1.0, kind.max_workers) for size, kind in sizes], snapshot.max_workers)
     priced = [(size, kind.offerings[0].price, kind.max_workers) for size, kind in sizes]
+    priced += [(size, 0.0, kind.prepaid + sum(kind.reserved.values())) for size, kind in sizes]
     return min(by_count, _fill(priced, snapshot.max_hourly_cost))
 
 

@@ -38,6 +38,12 @@ def test_the_totals_are_the_most_that_the_limits_allow(limits, totals):
     assert totals_of(Snapshot(types, **limits), {}) == totals
 
 
+def test_prepaid_nodes_are_outside_the_cost_limit():
+    gpu = offer("gpu", 4, GPU=1)
+    paid_for = replace(gpu, type=replace(gpu.type, prepaid=2, reserved={"a": 1}))
+    assert totals_of(Snapshot((paid_for,), max_hourly_cost=5), {}) == {"GPU": 4}
+
+
 def test_the_totals_have_all_that_a_job_could_use():
     ours = NodeView("i-1", "gpu", State.READY, Resources(), Resources(), {})
     nodes = {
