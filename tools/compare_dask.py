@@ -207,23 +207,31 @@ def dasks_own(folder, idle_s=IDLE_S, **options):
 
 
 @contextmanager
-def draining(loop, every):
-    """Asks for the drain of one node after another, as `autoscaler drain` does."""
+def repeating(action, every):
     stop = threading.Event()
 
-    def drain():
+    def repeat():
         while not stop.wait(every):
-            ready = [node for node in loop.view.nodes if node.state == "ready" and not node.leaving]
-            if ready:
-                loop.overrides.change_drains(add=frozenset({min(ready, key=lambda node: node.joined_at).id}))
+            action()
 
-    thread = threading.Thread(target=drain)
+    thread = threading.Thread(target=repeat)
     thread.start()
     try:
         yield
     finally:
         stop.set()
         thread.join()
+
+
+def draining(loop, every):
+    """Asks for the drain of one node after another, as `autoscaler drain` does."""
+
+    def drain():
+        ready = [node for node in loop.view.nodes if node.state == "ready" and not node.leaving]
+        if ready:
+            loop.overrides.change_drains(add=frozenset({min(ready, key=lambda node: node.joined_at).id}))
+
+    return repeating(drain, every)
 
 
 @contextmanager

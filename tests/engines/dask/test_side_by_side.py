@@ -1,36 +1,16 @@
 """The short form of tools/compare_dask.py: one round, and the workers of both scalers in this process if they can."""
 
-import threading
-from contextlib import contextmanager
-
 import pytest
 
 pytest.importorskip("distributed", reason="Dask is not installed")
 pytest.importorskip("dask.dataframe", reason="pandas and pyarrow are not installed", exc_type=ImportError)
 
 from tests.support.processes import wait_for
-from tools.compare_dask import MOST_WORKERS, WORKLOADS, dasks_own, draining, measure
+from tools.compare_dask import MOST_WORKERS, WORKLOADS, dasks_own, draining, measure, repeating
 
 pytestmark = pytest.mark.engine
 
 IDLE_S, STRAGGLER_S = 0.3, 0.8
-
-
-@contextmanager
-def ticking(rig):
-    stop = threading.Event()
-
-    def tick():
-        while not stop.wait(0.05):
-            rig.loop.tick()
-
-    thread = threading.Thread(target=tick)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -43,7 +23,7 @@ def test_we_finish_what_dasks_own_scaler_is_given_and_repeat_no_more(make_rig, t
 
     rig = make_rig({"one": {"resources": {"CPU": 1}}}, validate=False, max_workers=MOST_WORKERS, idle_timeout=IDLE_S)
     rig.has_nannies = apart
-    with ticking(rig), draining(rig.loop, every=STRAGGLER_S * (2 if apart else 0.5)):
+    with repeating(rig.loop.tick, every=0.05), draining(rig.loop, every=STRAGGLER_S * (2 if apart else 0.5)):
         ours = measure(rig.client, WORKLOADS[name], tmp_path / "ours", STRAGGLER_S, rounds=1, timeout=90)
         wait_for(lambda: rig.said("cordon") or rig.said("drain"))
 
