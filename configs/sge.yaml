@@ -1,4 +1,4 @@
-# Dask workers as Grid Engine jobs: HeterogeneousCluster("configs/sge.yaml"). See docs/batch-queues.md.
+# Dask workers as Grid Engine jobs: HeterogeneousCluster("configs/sge.yaml"). See docs/guides/batch-queues.md.
 cluster_name: sge-demo
 max_workers: 48
 idle_timeout: 1m

@@ -1,4 +1,4 @@
-# Dask workers as Slurm jobs: HeterogeneousCluster("configs/slurm.yaml"). See docs/batch-queues.md.
+# Dask workers as Slurm jobs: HeterogeneousCluster("configs/slurm.yaml"). See docs/guides/batch-queues.md.
 cluster_name: slurm-demo
 max_workers: 48
 idle_timeout: 1m

@@ -1,4 +1,4 @@
-"""Replays workloads under Ray's scheduler and under ours, and prints the tables of docs/benchmarks.md.
+"""Replays workloads under Ray's scheduler and under ours, and prints the tables of docs/reference/benchmarks.md.
 
     python -m tools.bench_bill FOLDER [trace] [policies] [others] [speed]
 

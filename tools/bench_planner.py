@@ -1,4 +1,4 @@
-"""The planner's cost and speed, beside the installed Ray's scheduler. Prints the tables of docs/benchmarks.md.
+"""The planner's cost and speed, beside the installed Ray's scheduler. Prints tables of docs/reference/benchmarks.md.
 
     python -m tools.bench_planner [FOLDER] [--ray-limit SECONDS]
 

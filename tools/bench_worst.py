@@ -1,4 +1,4 @@
-"""The planner on the largest inputs that the stated limits allow. Prints a table of docs/benchmarks.md.
+"""The planner on the largest inputs that the stated limits allow. Prints a table of docs/reference/benchmarks.md.
 
     python -m tools.bench_worst [WORD] [--repeats 3] [--limit SECONDS]
 

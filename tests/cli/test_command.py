@@ -44,7 +44,7 @@ def test_the_shell_completes_commands():
 
 
 def test_the_manual_has_every_command_and_option_and_no_other():
-    tables = re.findall(r"(?m)^\| command .*(?:\n\|.*)+", (ROOT / "docs/commands.md").read_text())
+    tables = re.findall(r"(?m)^\| command .*(?:\n\|.*)+", (ROOT / "docs/reference/commands.md").read_text())
     documented = {
         name: set(re.findall(r"--[a-z-]+", rest))
         for name, rest in re.findall(r"(?m)^\| `([a-z-]+)([^`]*)`", "\n".join(tables))

@@ -1,4 +1,4 @@
-"""Nodes as EC2 instances. docs/aws.md is the manual."""
+"""Nodes as EC2 instances. docs/guides/aws.md is the manual."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
