@@ -87,8 +87,8 @@ class OperatingRoutes:
         return AsciiJson([describe_type(offer.type, offer.why_not) for offer in self._loop.view.snapshot.types])
 
     def cost(self) -> JSONResponse:
-        """Each change of the hourly cost since the loop started, as [from when, dollars an hour]."""
-        return AsciiJson(list(self._loop.cost_history.copy()))
+        """Each change of the hourly cost, as [from when, dollars an hour]."""
+        return AsciiJson([(span.start, span.hourly_cost) for span in self._loop.view.costs])
 
     def metrics(self) -> Response:
         """Prometheus text."""

@@ -1,13 +1,13 @@
 """One tick: observe, snapshot, decide, commit, act."""
 
 import time
-from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from autoscaler.config.cluster import Config
 from autoscaler.control.act import Executor
 from autoscaler.control.calls import Calls, Lane
+from autoscaler.control.costs import CostHistory
 from autoscaler.control.decide import decide
 from autoscaler.control.decide.planner_input import input_for_planner
 from autoscaler.control.decision import Decision
@@ -25,7 +25,6 @@ from autoscaler.model.errors import BadInput, describe_error
 from autoscaler.planner import planning
 from autoscaler.planner.snapshot import Plan, Snapshot
 
-COST_CHANGES_KEPT = 5_000
 _START_PATIENCE = 30.0
 _LONGEST_REPLANNING = 1.0  # after which the next tick, which polls nothing, goes on
 
@@ -50,10 +49,11 @@ class Loop:
         self.engine, self.ledger, self.clock = engine, ledger, clock
         self.calls, self.dry_run, self._planner = calls or Calls(), dry_run, planner
         self.reports_savings = True  # a simulation has no use for savings that are not acted on
-        self.cost_history: deque[tuple[float, float]] = deque(maxlen=COST_CHANGES_KEPT)  # (from when, $/hour)
+        self.records_costs = True  # nor for the cost history
         self._is_new, self._adopt = ledger.fact("owner") is None, adopt
         self.state = state = ClusterState(config, ledger, clock, providers, engine, adopt=adopt, dry_run=dry_run)
         self.requests, self.overrides = state.requests, state.overrides
+        self.costs = CostHistory(ledger, state.journal)
         self.requests.on_change = self.calls.wake
         self._observer = Observer(read_config, providers, engine, self.calls, dry_run)
         self._executor = Executor(providers, engine, self.calls)
@@ -64,9 +64,8 @@ class Loop:
         state.reconcile()
         cluster = build_snapshot(state, self.calls)
         nodes, cost = tuple(cluster.nodes.values()), state.fleet.hourly_cost
-        self.view = View(
-            clock.now(), state.catalogue.config, cluster, Decision(input_for_planner(cluster)), nodes, cost
-        )
+        decision = Decision(input_for_planner(cluster))
+        self.view = View(clock.now(), state.catalogue.config, cluster, decision, nodes, cost, self.costs.spans)
 
     def tick(self, poll: bool = True) -> None:
         """Without `poll` it goes by what it last saw, and so answers a request at once."""
@@ -92,12 +91,13 @@ class Loop:
             memory = decision.memory._replace(doubted=before.doubted, doubted_at=before.doubted_at)
         self._executor.forget(state)
         report(state, cluster, decision, self.calls, self.view.messages, self.dry_run)
+        if self.records_costs:
+            self.costs.record(cluster.now, state.fleet.nodes.values(), cluster.catalogue, self.view.stale_after)
         state.end()
         cost = round(state.fleet.hourly_cost, 6)
-        if not self.cost_history or self.cost_history[-1][1] != cost:
-            self.cost_history.append((cluster.now, cost))
         self.view = View(
             *(self.clock.now(), state.catalogue.config, cluster, decision, tuple(state.fleet.nodes.values()), cost),
+            costs=self.costs.spans,
             messages=state.journal.messages(),
             failures=state.availability.failures(),
             head=next(filter(None, (each.listed_head() for each in self.providers.values())), None),
@@ -156,6 +156,7 @@ class Loop:
         self.calls.sleep(0)
         self._apply(patience, "launch", "terminate", "lease")
         self.state.journal.record("stop", "", "the loop has stopped", logged=False)
+        self.costs.save()
         self.state.end()
 
     def release_leases(self, patience: float) -> None:
@@ -173,6 +174,6 @@ class Loop:
     def problems_by_topic(self) -> dict[str, tuple[str, ...]]:
         view = self.view
         problems = {topic: view.messages.get(topic, ()) for topic in PROBLEM_TOPICS}
-        if (stalled_for := self.clock.now() - view.at) > max(30.0, 6 * view.config.settings.interval):
+        if (stalled_for := self.clock.now() - view.at) > view.stale_after:
             problems["loop"] += (f"no tick has finished for {stalled_for:.0f}s",)
         return problems

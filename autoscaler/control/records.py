@@ -114,6 +114,11 @@ class Node(NamedTuple):
         has_news = self.leaving or self.replaces or self.advice or self.silent_since is not None
         return self.state is State.READY and self.cordoned is False and not has_news
 
+    @property
+    def is_billed(self) -> bool:
+        """It exists: it is not only asked for, nor waiting in a batch queue."""
+        return not self.queued and self.state is not State.REQUESTED
+
     def leaves_for(self, *reasons: Reason) -> bool:
         return self.leaving is not None and self.leaving.reason in reasons
 

@@ -52,7 +52,7 @@ class Replay:
         self.cloud = SimulatedCloud(config.types, self.conditions, self.engine, self.clock)
         with _silenced():
             self.loop = Loop(lambda: config, self.cloud, self.engine, Ledger(), self.clock, planner=planner)
-        self.loop.reports_savings = False
+        self.loop.reports_savings = self.loop.records_costs = False
         # The ticks are in step with the first submission, so that moving a whole trace in time changes nothing.
         self._origin = workload.tasks[0].submit_s if workload.tasks else 0.0
         self._ticked_at = -math.inf

@@ -28,7 +28,9 @@ class Fleet:
 
     @property
     def hourly_cost(self) -> float:
-        return sum([node.offering.price for node in self.nodes.values()])
+        """Of the nodes that exist."""
+        unbilled = [node.offering.price for node in self.unsteady.values() if not node.is_billed]
+        return max(0.0, sum([node.offering.price for node in self.nodes.values()]) - sum(unbilled))
 
     def in_state(self, state: State) -> list[Node]:
         return [
