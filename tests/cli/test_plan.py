@@ -51,7 +51,7 @@ def test_unplaced_entries_point_into_the_file(plan):
         {key: entry[key] for key in ("demand", "gang", "request", "count") if key in entry} for entry in unplaced
     ]
     assert pointers == [{"gang": 1, "count": 1}, {"demand": 1, "count": 4}, {"request": 1, "count": 1}]
-    assert unplaced[1]["reason"] == "needs 16 GPU; the most on any type is 1 (g1)"
+    assert unplaced[1]["reason"].startswith("needs 16 GPU; the most on any type is 1 (g1);")
 
 
 def test_the_text_gives_each_decision_with_its_reason(plan):
@@ -67,7 +67,8 @@ def test_the_text_gives_each_decision_with_its_reason(plan):
             "  next best: 1 x l at $0.80/h",
             "terminate b: idle for 10m",
             "keep a: needed for pending 1 x {CPU 4}",
-            "cannot place 1 x {GPUs 1}: needs GPUs, an unknown resource: no type has it (did you mean GPU?)",
+            "cannot place 1 x {GPUs 1}: needs GPUs, an unknown resource: no type has it (did you mean GPU?)"
+            "; if not, add it to a type's resources in available_instance_types",
             "the launches cost $0.60/h, the cheapest possible",
         ],
     )

@@ -49,9 +49,10 @@ def test_an_impossible_gang_gets_nothing_and_blocks_no_other():
     impossible = gang("PACK", TWO, {"CPU": 99}, name="a"), gang("STRICT_PACK", TWO, TWO, TWO, name="b")
     decided = plan([S], *impossible, gang("PACK", TWO, name="c"))
     assert [hold.name for launch in decided.launch for hold in launch.holds] == ["c"]
+    remedy = "add a larger type to available_instance_types"
     assert {entry.name: (entry.cause, entry.reason) for entry in decided.unplaced} == {
-        "a": (Cause.IMPOSSIBLE, "needs 99 CPU; the most on any type is 4 (s)"),
-        "b": (Cause.IMPOSSIBLE, "STRICT_PACK on one node needs 6 CPU; the most on any type is 4 (s)"),
+        "a": (Cause.IMPOSSIBLE, f"needs 99 CPU; the most on any type is 4 (s); {remedy}"),
+        "b": (Cause.IMPOSSIBLE, f"STRICT_PACK on one node needs 6 CPU; the most on any type is 4 (s); {remedy}"),
     }
 
 

@@ -32,8 +32,15 @@ def test_what_can_never_be_placed_is_explained_and_the_rest_is_served():
     decided = plan([S, G4], pending(GPU=999, name="many"), pending(GPUs=1, name="typo"), pending(CPU=1))
     assert bought(decided) == {"s": 1}
     assert {entry.name: (entry.cause, entry.reason) for entry in decided.unplaced} == {
-        "many": (Cause.IMPOSSIBLE, "needs 999 GPU; the most on any type is 4 (g4)"),
-        "typo": (Cause.IMPOSSIBLE, "needs GPUs, an unknown resource: no type has it (did you mean GPU?)"),
+        "many": (
+            Cause.IMPOSSIBLE,
+            "needs 999 GPU; the most on any type is 4 (g4); add a larger type to available_instance_types",
+        ),
+        "typo": (
+            Cause.IMPOSSIBLE,
+            "needs GPUs, an unknown resource: no type has it (did you mean GPU?)"
+            "; if not, add it to a type's resources in available_instance_types",
+        ),
     }
 
 
@@ -51,8 +58,10 @@ TEAM = offer("t", 0.2, {"CPU": 4}, labels={"team": "infra"})
         ([TEAM, L], shape({"team": "infra"}, CPU=8), "needs 8 CPU; the most on any type where team=infra is 4 (t)"),
     ],
 )
-def test_the_reason_names_what_is_missing(types, wanted, reason):
-    assert [entry.reason for entry in plan(types, Demand(wanted, 1)).unplaced] == [reason]
+def test_the_reason_names_what_is_missing_and_the_key_to_change(types, wanted, reason):
+    (entry,) = plan(types, Demand(wanted, 1)).unplaced
+    cause, _, remedy = entry.reason.rpartition("; ")
+    assert cause == reason and remedy.endswith("available_instance_types")
 
 
 @pytest.mark.parametrize(
@@ -117,4 +126,4 @@ def test_a_request_is_hopeless_only_if_neither_time_nor_stock_could_help():
     crowded = snapshot([offer("s", 0.2, {"CPU": 4}, 0, "no stock")], request(8, 9, "other", CPU=1), max_workers=2)
     assert planning.why_never(crowded, request(8, CPU=1)) is None
     assert planning.why_never(crowded, request(9, CPU=1)) == "the cluster's max_workers of 2 is reached"
-    assert planning.why_never(crowded, request(CPU=9)) == "needs 9 CPU; the most on any type is 4 (s)"
+    assert planning.why_never(crowded, request(CPU=9)).startswith("needs 9 CPU; the most on any type is 4 (s);")
