@@ -61,6 +61,8 @@ class Calls:
 
     def collect(self, now: float, patience: float = 0.0, lanes: Collection[str] = ()) -> list[Result]:
         """Those that have ended or are past their deadline, after up to `patience` real seconds for `lanes`."""
+        if not (self.open or self._hung):
+            return []
         self._await([ticket for ticket, call in self.open.values() if call.lane in lanes], patience)
         results, hung, self._hung = [], self._hung, []
         for ticket, call in hung:

@@ -27,7 +27,7 @@ class Journal:
         """Raises LedgerError, and then keeps everything for the next try."""
         if self.rows or self._events:
             rows = ((*at, row.stored() if isinstance(row, Node | OpenOrder) else row) for at, row in self.rows.items())
-            self._ledger.write(list(rows), list(self._events))
+            self._ledger.write(rows, list(self._events))
             self.rows.clear()
             self._events.clear()
 

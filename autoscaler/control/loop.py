@@ -49,7 +49,7 @@ class Loop:
         self.engine, self.ledger, self.clock = engine, ledger, clock
         self.calls, self.dry_run, self._planner = calls or Calls(), dry_run, planner
         self.reports_savings = True  # a simulation has no use for savings that are not acted on
-        self.records_costs = True  # nor for the cost history
+        self.reports = True  # nor for the problems and the cost history
         self._is_new, self._adopt = ledger.fact("owner") is None, adopt
         self.state = state = ClusterState(config, ledger, clock, providers, engine, adopt=adopt, dry_run=dry_run)
         self.requests, self.overrides = state.requests, state.overrides
@@ -90,8 +90,8 @@ class Loop:
                 break
             memory = decision.memory._replace(doubted=before.doubted, doubted_at=before.doubted_at)
         self._executor.forget(state)
-        report(state, cluster, decision, self.calls, self.view.messages, self.dry_run)
-        if self.records_costs:
+        if self.reports:
+            report(state, cluster, decision, self.calls, self.view.messages, self.dry_run)
             self.costs.record(cluster.now, state.fleet.nodes.values(), cluster.catalogue, self.view.stale_after)
         state.end()
         cost = round(state.fleet.hourly_cost, 6)

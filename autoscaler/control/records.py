@@ -16,6 +16,7 @@ from autoscaler.model.values import format_duration
 Json = dict[str, Any]
 
 ORDER_LIFETIME = 600.0
+_REQUEST = Kind.REQUEST  # an enum's attribute is slow to look up, and this one is needed for each node
 
 
 class Reason(StrEnum):
@@ -106,7 +107,7 @@ class Node(NamedTuple):
     @property
     def requested(self) -> tuple[Hold, ...]:
         """The part of the requests that it covers."""
-        return tuple(hold for hold in self.holds if hold.kind is Kind.REQUEST) if self.holds else ()
+        return tuple([hold for hold in self.holds if hold.kind is _REQUEST]) if self.holds else ()
 
     @property
     def is_steady(self) -> bool:

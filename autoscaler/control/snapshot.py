@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from autoscaler.config.schema import ConfigFile
@@ -24,6 +25,11 @@ class Catalogue:
 
     def resolved(self, type_name: str) -> InstanceType | None:
         return None if type_name in self.unresolved else self.types.get(type_name)
+
+    @cached_property
+    def fingerprints(self) -> Mapping[str, str]:
+        """Of the types that are resolved."""
+        return {name: each.fingerprint for name, each in self.types.items() if name not in self.unresolved}
 
     def type_of(self, node: Node) -> InstanceType | None:
         """The node's type, unless that is unknown, or was edited in a way that the node does not show."""

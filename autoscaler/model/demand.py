@@ -1,6 +1,5 @@
 """What is asked for. Demand is always (shape, count), never a list of bundles."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -38,10 +37,10 @@ Bundles = tuple[tuple[Shape, int], ...]
 
 def counted(shapes: Iterable[tuple[Shape, int]]) -> Bundles:
     """Equal shapes merged, and those with no count left out."""
-    counts: Counter[Shape] = Counter()
+    counts: dict[Shape, int] = {}
     for shape, count in shapes:
-        counts[shape] += count
-    return tuple((shape, count) for shape, count in counts.items() if count > 0)
+        counts[shape] = counts.get(shape, 0) + count
+    return tuple([(shape, count) for shape, count in counts.items() if count > 0])
 
 
 def describe_bundles(bundles: Bundles, most: int = 3) -> str:

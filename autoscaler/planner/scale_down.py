@@ -15,7 +15,9 @@ def scale_down(
 ) -> tuple[list[Termination], Mapping[str, str]]:
     """The nodes to terminate, and those that only a minimum keeps. Over a lowered limit even a needed node goes."""
     spare = [node for node in snapshot.nodes if not node.busy and node.owned and node.serving]
-    if not spare:
+    has_limits = index.has_limits or snapshot.max_resources or snapshot.max_workers is not None
+    has_bounds = has_limits or snapshot.max_hourly_cost is not None or index.minimums
+    if not any(has_bounds or node.idle_s >= node.idle_timeout for node in spare):
         return [], {}
     idle = [node for node in reversed(spare) if node.state is State.READY or node.queued]
     idle.sort(key=lambda n: (n.id in needed, not n.queued, n.idle_s < n.idle_timeout, -n.price, -n.idle_s))

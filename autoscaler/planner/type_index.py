@@ -12,7 +12,7 @@ from itertools import accumulate
 import numpy as np
 
 from autoscaler.model.amounts import ACCELERATORS, GPU
-from autoscaler.model.catalogue import estimate_price
+from autoscaler.model.catalogue import Market, estimate_price
 from autoscaler.model.labels import MARKET_LABEL, PROVIDER_LABEL, REGION_LABEL, TYPE_LABEL, ZONE_LABEL, Selector
 from autoscaler.planner.claims import Need
 from autoscaler.planner.fit_table import FitTable
@@ -39,6 +39,8 @@ class TypeIndex:
         self.regions = sorted({offer.type.region for offer in types if offer.type.max_workers != 0} - {""})
         self.with_prepaid = [each for each in self.by_name.values() if each.prepaid or each.reserved]
         self.has_families = any(offer.type.family for offer in types)
+        self.has_limits = self.has_families or any(offer.type.max_workers is not None for offer in types)
+        self.best_on_spot = {o.type.name for o in types if o.available is None and o.choices[0].market is Market.SPOT}
         self.minimums = [offer for offer in self.offers if offer.type.min_workers]
         self.devices = [devices.pieces_of(offer.type.resources.get(GPU, 0)) for offer in self.offers]
         self.everything = (1 << len(self.offers)) - 1
@@ -137,12 +139,11 @@ _latest: deque[TypeIndex] = deque(maxlen=_MOST_KEPT)
 
 def index_of(types: tuple[Buyable, ...], rules: Rules = frozenset(), region: str = "") -> TypeIndex:
     """The loop passes the same tuple until the catalogue or the stock changes."""
-    kept = [index for index in _latest.copy() if index.types is types]
-    for index in kept:
-        if (index.rules, index.region) == (rules, region):
+    for index in _latest.copy():
+        if index.types is not types:
+            _latest.clear()
+        elif index.rules == rules and index.region == region:
             return index
-    if not kept:
-        _latest.clear()
     _latest.append(index := TypeIndex(types, rules, region))
     return index
 

@@ -2,15 +2,16 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from autoscaler.config.cluster import Config
 from autoscaler.control.journal import log
-from autoscaler.control.ledger import Ledger
+from autoscaler.control.ledger import Change, Ledger
 from autoscaler.control.loop import Loop
 from autoscaler.control.ports.clock import VirtualClock
+from autoscaler.control.records import Event
 from autoscaler.model.errors import BadInput
 from autoscaler.planner import planning
 from autoscaler.planner.snapshot import Plan, Snapshot
@@ -22,6 +23,13 @@ from autoscaler.sim.workload import MAX_TASKS, Task, Workload
 
 GIVE_UP_AFTER = 6 * 3600.0  # with nothing running and nothing to come, and beyond the config's own waits
 _STEPS_A_SECOND = 1024  # ticks fall on binary fractions, so that sums of times are exact
+
+
+class _Unwritten(Ledger):
+    """A replay never restarts, so nothing would read what it wrote."""
+
+    def write(self, changes: Iterable[Change] = (), events: Sequence[Event] = ()) -> None:
+        pass
 
 
 class Replay:
@@ -51,8 +59,8 @@ class Replay:
         self.engine = SimulatedEngine(fitting, config.types, placement, self.clock)
         self.cloud = SimulatedCloud(config.types, self.conditions, self.engine, self.clock)
         with _silenced():
-            self.loop = Loop(lambda: config, self.cloud, self.engine, Ledger(), self.clock, planner=planner)
-        self.loop.reports_savings = self.loop.records_costs = False
+            self.loop = Loop(lambda: config, self.cloud, self.engine, _Unwritten(), self.clock, planner=planner)
+        self.loop.reports_savings = self.loop.reports = False
         # The ticks are in step with the first submission, so that moving a whole trace in time changes nothing.
         self._origin = workload.tasks[0].submit_s if workload.tasks else 0.0
         self._ticked_at = -math.inf

@@ -63,10 +63,11 @@ def decide(
 
     held_up = provisioning.held_up(cluster, plan, shut)
     resend, abandon = provisioning.settle_unanswered(cluster, snapshot, shut, timers)
+    orders = provisioning.orders_for(cluster, [*purchases, *successors], shut, timers, bool(plan.unplaced))
     return Decision(
         snapshot=snapshot,
         plan=plan,
-        orders=provisioning.orders_for(cluster, [*purchases, *successors], shut),
+        orders=orders,
         resend=resend,
         abandon=abandon,
         disruptions=tuple(chosen.taken),
@@ -93,8 +94,11 @@ class _Disruptions:
         self._ended: set[str] = set()
 
     def consider(self, disruptions: Iterable[Disruption], requests_wait: bool = False) -> None:
-        cluster, changed = self.cluster, dict[str, Node]()
-        for disruption in (each for each in disruptions if each.node_id not in self._ended):
+        cluster = self.cluster
+        changed: dict[str, Node] = {}
+        for disruption in disruptions:
+            if disruption.node_id in self._ended:
+                continue
             node = changed.get(disruption.node_id) or cluster.nodes[disruption.node_id]
             if gate := gates.on_disruption(cluster, node, disruption, requests_wait, self._timers):
                 self.deferred.setdefault(node.id, (disruption, gate))

@@ -53,8 +53,13 @@ def held_up(cluster: ClusterSnapshot, plan: Plan, shut: Gates) -> dict[str, str]
     }
 
 
-def orders_for(cluster: ClusterSnapshot, purchases: Sequence[Purchase], shut: Gates) -> tuple[NewOrder, ...]:
+def orders_for(
+    cluster: ClusterSnapshot, purchases: Sequence[Purchase], shut: Gates, timers: Timers, more_waits: bool
+) -> tuple[NewOrder, ...]:
     """What is beyond the bounds of one tick is planned again on the next."""
+    if not purchases:
+        return ()
+    planned = sum(each.launch.count for each in purchases if not each.replaces)
     purchases = [each for each in purchases if not shut[cluster.provider_of(each.launch.type_name)]]
     on_trial = next((p.launch.type_name for p in purchases if p.launch.type_name in cluster.offers.shared_trial), None)
     alike: dict[tuple[str, Offering, bool], list[Purchase]] = {}
@@ -86,6 +91,9 @@ def orders_for(cluster: ClusterSnapshot, purchases: Sequence[Purchase], shut: Ga
                     cluster.provider_of(name), node_type, offering, batch, why, is_a_try or offering in choice.retried
                 )
             )
+    ordered = [each for order in orders for each in order.nodes]
+    if orders and (more_waits or len(ordered) < planned or any(each.replaces for each in ordered)):
+        timers.look_again()
     return tuple(orders)
 
 

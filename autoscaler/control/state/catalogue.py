@@ -123,7 +123,10 @@ class CatalogueState:
             if each.name in last_known:
                 counts = {key: getattr(each, key) for key in ("min_workers", "max_workers", "prepaid", "family")}
                 types[each.name] = replace(types[each.name], **counts)
-        self.current = Catalogue(types, dict(resolved.unusable), frozenset(unknown))
+        catalogue = Catalogue(types, dict(resolved.unusable), frozenset(unknown))
+        # Offers and prices are worked out anew for each new catalogue.
+        if catalogue != self.current or list(types) != list(self.current.types):
+            self.current = catalogue
 
     def _report(self, fault: str) -> None:
         self._journal.notes("config-error", [f"config not reloaded, the last good one stays: {fault}"] if fault else [])

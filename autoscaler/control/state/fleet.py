@@ -47,9 +47,6 @@ class Fleet:
         return node
 
     def put(self, node: Node) -> Node:
-        before = self.nodes.get(node.id)
-        if before is None or before.state is not node.state:
-            self._timers.look_again()
         self._rows["nodes", node.id] = self.note(node)
         if node.state is State.GONE:
             self._rows["nodes", node.id] = None

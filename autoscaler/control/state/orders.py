@@ -28,6 +28,7 @@ class Orders:
         """Raises LedgerError, and then has opened none."""
         opened: list[tuple[Order, NewOrder]] = []
         for new in orders:
+            self._timers.passed(self._timers.now + new.node_type.join_timeout)
             head = uuid.uuid4().hex, self._owner, new.node_type.name, new.node_type.fingerprint, new.offering
             try:
                 order = Order(*head, len(new.nodes), prepare(new))
@@ -73,6 +74,8 @@ class Orders:
             self._log_launch(order, opened.unlogged)
         # These two say nothing about an earlier call with the same token.
         is_final = not result.overlaps and (is_first or not isinstance(error, Misconfigured | LeaseLost))
+        if error or len(result.value) < order.count:
+            self._timers.look_again()
         if error is None:
             self._delivered(order, result.value)
         elif isinstance(error, Rejected) and is_final:

@@ -15,10 +15,12 @@ def successors(
 ) -> tuple[list[Purchase], dict[str, int], dict[str, str]]:
     """What to buy; and by type, how many nodes are outdated, and why none is being replaced."""
     nodes, catalogue = cluster.nodes.values(), cluster.catalogue
-    current = {name: each.fingerprint for name, each in catalogue.types.items() if name not in catalogue.unresolved}
+    current = catalogue.fingerprints
     outdated = [node for node in nodes if current.get(node.type_name, node.fingerprint) != node.fingerprint]
+    if not outdated:
+        return [], {}, {}
     counts = Counter(node.type_name for node in outdated if cluster.settings.max_replacing)
-    if not outdated or not may_launch:
+    if not may_launch:
         return [], counts, {}
     spoken_for = {old for node in nodes if node.state in ON_THE_WAY for old in node.replaces}
     under_way = Counter(node.type_name for node in outdated if node.id in spoken_for or _is_going(node))

@@ -12,6 +12,7 @@ from autoscaler.model.lifecycle import ON_THE_WAY, State
 from autoscaler.model.values import format_duration, format_price
 from autoscaler.planner.snapshot import Buyable, Launch, NodeView, Plan, Snapshot
 from autoscaler.planner.spreading import Spreader
+from autoscaler.planner.type_index import index_of
 
 _WORTH_MOVING = 0.8  # the most that spot may cost, as a share of what the node does
 _SOON = 300.0  # an idle node that goes within this time is left to go
@@ -25,11 +26,10 @@ def successors(
 
     The new node comes first, so trying is also how the loop finds out that spot is back.
     """
-    offers = {offer.type.name: offer for offer in snapshot.types if offer.available is None}
-    with_spot = {name for name, offer in offers.items() if offer.choices[0].market is Market.SPOT}
-    with_spot = with_spot if cluster.settings.return_to_spot else set()
+    with_spot = index_of(snapshot.types).best_on_spot if cluster.settings.return_to_spot else set()
     if not (with_spot or cluster.at_risk):
         return [], {}
+    offers = {offer.type.name: offer for offer in snapshot.types if offer.available is None}
     spoken_for = {old for node in cluster.unsteady.values() if node.state in ON_THE_WAY for old in node.replaces}
     spoken_for.update(old for purchase in taken for old in purchase.replaces)
     budget, purchases, limits = budget_after(snapshot, plan), list[Purchase](), dict[str, str]()
