@@ -1,19 +1,42 @@
-"""Every link in the manual leads somewhere."""
+"""Every link and every mention of a page leads somewhere, and every page can be found."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+MENTION = re.compile(r"\b(docs/[\w/-]+\.(?:md|png|svg))(?:#([\w-]+))?")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@cache
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+
+
+def links_in(page):
+    found = re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / target).resolve() if target else page, anchor) for target, anchor in found]
+
+
+def is_broken(path, anchor):
+    if not (path.exists() and anchor):
+        return not path.exists()
+    headings = re.findall(r"(?m)^#+ (.*)", prose(path))
+    return anchor not in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        linked = page.parent / target if target else page
-        assert linked.exists(), target
-        if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", linked.read_text())
-            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+    assert [f"{path}#{anchor}" for path, anchor in links_in(page) if is_broken(path, anchor)] == []
+
+
+def test_pages_that_the_source_and_the_example_configs_mention_exist():
+    files = [path for folder in ("autoscaler", "configs", "tools", ".ci") for path in (ROOT / folder).rglob("*")]
+    texts = {path: path.read_text(errors="replace") for path in files if path.suffix != ".pyc" and path.is_file()}
+    mentions = [(path, *found) for path, text in texts.items() if "docs/" in text for found in MENTION.findall(text)]
+    assert mentions
+    assert [(path.name, page, anchor) for path, page, anchor in mentions if is_broken(ROOT / page, anchor)] == []
