@@ -38,7 +38,7 @@ def create_app(loop: Loop, token: str) -> ASGIApp:
     viewer = Viewer(token)
     for router in (RequestRoutes(loop).router, OperatingRoutes(loop).router, dashboard_router(viewer.token)):
         app.include_router(router)
-    lesser_tokens: list[Admits] = [viewer.admits]
+    lesser_tokens: list[Admits] = [viewer.admits, Viewer(token, reads_logs=True).admits]
     if isinstance(engine := loop.engine, ServesRoutes):
         app.include_router(engine.router())
         lesser_tokens.append(engine.admits)
@@ -46,7 +46,7 @@ def create_app(loop: Loop, token: str) -> ASGIApp:
 
     @app.get("/healthz", tags=["watching"], openapi_extra={"security": []})
     async def health(request: Request) -> JSONResponse:
-        """503 while anything costs money or blocks work. Only a caller with a token is told the `problems`."""
+        """Answers 200, or 503 while there is a problem. Needs no token; with one, the answer lists the `problems`."""
         problems = loop.health_problems()
         details = {"problems": problems} if guard.has_token(request.scope) else {}
         return AsciiJson({"status": "failing" if problems else "ok", **details}, 503 if problems else 200)

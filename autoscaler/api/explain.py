@@ -6,15 +6,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from autoscaler.api.catalogue import describe_type
-from autoscaler.api.nodes import NodeReport
+from autoscaler.api.gone import LAST_EVENTS_OF_A_NODE
+from autoscaler.api.overview import Overview
 from autoscaler.api.shape_query import agrees, is_same, parse_shape, without_count
-from autoscaler.api.status import describe_event, describe_requests
-from autoscaler.api.waiting import Waiting, held_up, waiting_work
+from autoscaler.api.status import describe_event
+from autoscaler.api.waiting import Waiting, held_up
+from autoscaler.control.costs import is_estimate, spot_saving
 from autoscaler.control.loop import Loop
 from autoscaler.control.records import Event, Node
 from autoscaler.model.amounts import format_amount
+from autoscaler.model.catalogue import Market
 from autoscaler.model.demand import Kind, Request, Shape, counted, describe_bundles
 from autoscaler.model.errors import did_you_mean, shown
+from autoscaler.model.lifecycle import SERVING
 from autoscaler.model.values import format_duration, format_price
 from autoscaler.planner.planning import why_never
 from autoscaler.planner.snapshot import Buyable
@@ -22,7 +26,6 @@ from autoscaler.planner.unplaced import describe_unplaced
 
 _MOST_EVENTS, _MOST_SHAPES, _MOST_LINES = 10, 10, 5
 _EVENTS_SEARCHED_FOR_HINTS = 500
-_LAST_EVENTS_OF_A_NODE = ("terminate", "lost")
 
 Fact = tuple[str, str]  # a label, and a sentence
 
@@ -47,10 +50,11 @@ class Explanation:
 
 def explain(loop: Loop, name: str) -> list[Explanation]:
     """A request may share its name with a type, so there can be several answers. Raises BadInput for a bad amount."""
-    inquiry = _Inquiry(loop, name.strip())
-    present = [*inquiry.requests(), *inquiry.nodes(), *inquiry.types(), *inquiry.pending()]
+    overview = Overview(loop)
+    inquiry = _Inquiry(overview, name.strip())
+    present = [*inquiry.requests(), *inquiry.nodes(), *inquiry.head(), *inquiry.types(), *inquiry.pending()]
     # A stalled or blind loop knows less than its answer suggests.
-    caveats = [("problem", problem) for problem in loop.health_problems()]
+    caveats = [("problem", problem) for problem in overview.problems]
     found = present or list(inquiry.past()) or list(inquiry.shapes())
     return [replace(each, facts=(*caveats, *each.facts)) for each in found]
 
@@ -70,17 +74,17 @@ def unknown_name(loop: Loop, name: str) -> str:
 
 
 class _Inquiry:
-    def __init__(self, loop: Loop, name: str) -> None:
-        self._loop, self._name, self._view = loop, name, loop.view
-        self._report = NodeReport(loop, self._view)
-        self._waiting = waiting_work(loop, self._view)
+    def __init__(self, overview: Overview, name: str) -> None:
+        self._overview, self._name, self._view = overview, name, overview.view
+        self._loop = loop = overview.loop
+        self._report, self._waiting = overview.report, overview.waiting
         self._held_up = held_up(loop, self._view)
         events = loop.ledger.events(5 * _MOST_EVENTS, subject=name) if name else []
         self._request_events = [event for event in events if event.kind == "request"][-_MOST_EVENTS:]
         self._other_events = [event for event in events if event.kind != "request"][-_MOST_EVENTS:]
 
     def requests(self) -> Iterator[Explanation]:
-        for request, described in describe_requests(self._loop, self._view):
+        for request, described in self._overview.requests:
             if request.name == self._name:
                 summary = f"{described['state']}: {described['reason']}"
                 facts = list(self._request_facts(request, described))
@@ -90,15 +94,16 @@ class _Inquiry:
         view, whose = self._view, (Kind.REQUEST, request.name)
         yield "asks for", f"{describe_bundles(request.bundles, _MOST_SHAPES)}, at priority {request.priority}"
         if described["source"] == "engine":
-            yield "stands", "for as long as the engine reports it"
+            yield "lasts", "for as long as the engine reports it"
         elif described["ttl"] is None:
-            yield "stands", "until it is cleared"
+            yield "lasts", "until it is cleared"
         else:
-            yield "stands", f"for {format_duration(described['expires_in_s'])} more, unless it is renewed"
+            yield "lasts", f"for {format_duration(described['expires_in_s'])} more, unless it is renewed"
         short = [entry for entry in view.plan.unplaced if (entry.kind, entry.name) == whose]
         yield from (("cannot place", describe_unplaced(entry)) for entry in short[:_MOST_LINES])
         if described["state"] == "waiting" and short:
             yield "can never be met", why_never(view.snapshot, request) or ""
+        yield "what to do", described["remedy"]
         for launch in view.plan.launch:
             if any((hold.kind, hold.name) == whose for hold in launch.holds):
                 obstacle = self._held_up.get(launch.type_name)
@@ -117,34 +122,54 @@ class _Inquiry:
     def nodes(self) -> Iterator[Explanation]:
         for node in self._report.nodes:
             if node.id == self._name:
-                summary = f"{node.type_name}, {node.state}: {self._report.why_up(node)}"
+                leaving = " (leaving)" * (node.state in SERVING and self._report.is_leaving(node))
+                summary = f"{node.type_name}, {node.state}{leaving}: {self._report.why_up(node)}"
                 yield Explanation("node", node.id, summary, list(self._facts_of(node)), self._other_events)
         for other in self._view.snapshot.nodes:
             if other.id == self._name and not other.owned:
                 summary = "this loop did not launch it: it counts as capacity, and is never terminated"
                 yield Explanation("node", other.id, summary, [("has", str(other.total)), ("free", str(other.free))])
 
+    def head(self) -> Iterator[Explanation]:
+        if (head := self._view.head) and self._name in ("head", head.id):
+            summary = f"{head.type_name}, {head.state}: `autoscaler up` launched it, and `autoscaler down` ends it"
+            price = format_price(head.price) if head.price else "an unknown amount (set head.price)"
+            facts = [("costs", f"{price}, which counts toward no limit"), ("private address", head.private_address)]
+            yield Explanation("head", head.id, summary, facts)
+
     def _facts_of(self, node: Node) -> Iterator[Fact]:
         total, used = self._report.sizes(node)
-        age, member = self._report.age(node), self._view.cluster.members.get(node.id)
-        price = ("an estimated " if self._report.is_estimate(node) else "") + format_price(node.offering.price)
+        member = self._view.cluster.members.get(node.id)
         yield "bought for", node.bought.text
-        yield "came second", node.runner_up
+        yield "next best", node.runner_up
         yield "meant to hold", describe_bundles(counted((hold.shape, hold.count) for hold in node.holds))
-        yield (
-            "costs",
-            f"{price}, {node.offering}; about ${node.offering.price * age / 3600:,.2f} in {format_duration(age)}",
-        )
+        yield "provider", node.provider if len(self._loop.providers) > 1 else ""
+        yield from self._costs_of(node)
         shares = (
             f"{name} {format_amount(name, used.get(name, 0))} of {format_amount(name, amount)}"
             for name, amount in sorted(total.items())
         )
-        yield "in use" if self._loop.engine else "requested", ", ".join(shares)
+        in_use = "in use" if self._view.cluster.observation else "last seen in use"
+        yield in_use if self._loop.engine else "held by requests", ", ".join(shares)
         yield "runs", describe_bundles(member.running) if member else ""
         yield "replaces", ", ".join(node.replaces)
         for saving in self._view.decision.memory.savings:
             if node.id in saving.node_ids:
                 yield "could save", f"{format_price(saving.dollars_an_hour)}: {saving.description}"
+
+    def _costs_of(self, node: Node) -> Iterator[Fact]:
+        catalogue, seconds = self._view.cluster.catalogue, node.billed_for(self._view.at)
+        price = "an estimated " * is_estimate(node, catalogue) + f"{format_price(node.offering.price)}, {node.offering}"
+        if not node.is_billed:
+            yield "costs", f"nothing yet; once it starts, {price}"
+            return
+        yield "costs", f"{price}; about ${node.offering.price * seconds / 3600:,.2f} in {format_duration(seconds)}"
+        if node.offering.market is not Market.SPOT:
+            return
+        if (saving := spot_saving(node, catalogue)) is None:
+            yield "spot saves", "an unknown amount: the spot or on-demand price of its type is missing or estimated"
+        else:
+            yield "spot saves" if saving >= 0 else "spot adds", f"{format_price(abs(saving))} against on-demand"
 
     def types(self) -> Iterator[Explanation]:
         for offer in self._view.snapshot.types:
@@ -154,8 +179,10 @@ class _Inquiry:
                 yield Explanation("type", self._name, self._type_summary(offer, nodes), facts, self._other_events)
 
     def _type_summary(self, offer: Buyable, nodes: Sequence[Node]) -> str:
-        kind, cost = offer.type, format_price(sum(node.offering.price for node in nodes))
-        fleet = f"{len(nodes):,} up at {cost}" if nodes else "none is up"
+        kind, up = offer.type, [node for node in nodes if node.is_billed]
+        about = "about " * any(is_estimate(node, self._view.cluster.catalogue) for node in up)
+        fleet = f"{len(up):,} up at {about}{format_price(sum(n.offering.price for n in up))}" if up else "none is up"
+        fleet += f", and {len(nodes) - len(up):,} not started yet" if len(nodes) > len(up) else ""
         if obstacle := offer.why_not or self._held_up.get(kind.name):
             return f"{fleet}; launches are held back: {obstacle}"
         if kind.max_workers is not None and len(nodes) >= kind.max_workers:
@@ -190,19 +217,22 @@ class _Inquiry:
         snapshot = self._view.snapshot
         facts = [
             (f"request {request.name}", f"asks for it, and is {described['state']}: {described['reason']}")
-            for request, described in describe_requests(self._loop, self._view)
+            for request, described in self._overview.requests
             if any(agrees(asked, shape) for shape, _ in request.bundles)
         ][:_MOST_LINES]
         facts.append(("could never be placed", why_never(snapshot, Request("", ((asked, 1),))) or ""))
-        yield Explanation("shape", str(asked), "no pending work has this shape", [*facts, self._fitting(asked)])
+        facts.append(("unknown", unknown := self._overview.unknown_because))
+        summary = "the loop cannot tell whether such work is pending" if unknown else "no pending work has this shape"
+        yield Explanation("shape", str(asked), summary, [*facts, self._fitting(asked)])
 
     def _of_waiting(self, entry: Waiting) -> Explanation:
         facts = [(f"{count:,} waiting", reason) for reason, count in entry.reasons.items()]
+        facts.append(("what to do", entry.remedy))
         if entry.kind is Kind.GANG:
             facts.append(("needs at once", describe_bundles(entry.bundles, _MOST_SHAPES)))
         else:
             facts.append(self._fitting(entry.bundles[0][0]))
-        outlook = f"nothing is on its way for {entry.stuck:,}" if entry.stuck else "room for all is there or on its way"
+        outlook = f"{entry.stuck:,} stuck" if entry.stuck else "none is stuck"
         kind = "shape" if entry.kind is Kind.DEMAND else entry.kind
         return Explanation(
             kind, entry.name, f"{entry.count:,} pending; {outlook}", [*facts, *self._node_facts(entry.node_ids)]
@@ -215,12 +245,12 @@ class _Inquiry:
 
     def past(self) -> Iterator[Explanation]:
         if events := self._request_events:
-            yield Explanation("request", self._name, f"it no longer stands: {events[-1].message}", (), events)
+            yield Explanation("request", self._name, f"it has ended: {events[-1].message}", (), events)
         if events := self._other_events:
             if any(event.kind.startswith("launch") or event.kind == "size" for event in events):
                 yield Explanation("type", self._name, "it is no longer in the config", (), events)
             else:
-                last = [event for event in events if event.kind in _LAST_EVENTS_OF_A_NODE] or events
+                last = [event for event in events if event.kind in LAST_EVENTS_OF_A_NODE] or events
                 yield Explanation("node", self._name, f"gone: {last[-1].message}", (), events)
 
 
@@ -234,7 +264,7 @@ def _purchases(nodes: Sequence[Node]) -> Iterator[Fact]:
     purchases = Counter((node.type_name, node.bought.text, node.runner_up) for node in nodes)
     for (type_name, reason, runner_up), count in purchases.most_common(_MOST_LINES):
         yield "bought", f"{count:,} x {type_name} for {reason}"
-        yield "came second", runner_up
+        yield "next best", runner_up
 
 
 def _some(items: Sequence[str]) -> str:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from starlette.datastructures import Headers, QueryParams
-from starlette.responses import JSONResponse
+from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from autoscaler.api.dashboard import refusal_page
 from autoscaler.model import limits
 from autoscaler.model.errors import BadInput, shown
 
@@ -22,10 +23,7 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not self._is_admitted(scope):
-            detail = "expected the loop's token, as Authorization: Bearer TOKEN"
-            if scope.get("path") == "/":
-                detail += "; in a browser, open the link that `autoscaler dashboard` prints"
-            await JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+            await _refusal(scope)(scope, receive, send)
             return
         body = b"" if scope["method"] in ("GET", "HEAD") else await _read_body(scope, receive)
         if body is None:
@@ -63,6 +61,15 @@ class Guard:
             # A link can carry no header. Addresses get logged, so the loop's own token is not taken this way.
             token = QueryParams(scope["query_string"]).get("token", "")
         return any(admits(method, path, token) for admits in self._lesser_tokens)
+
+
+def _refusal(scope: Scope) -> Response:
+    detail, headers = "expected the loop's token, as Authorization: Bearer TOKEN", {"WWW-Authenticate": "Bearer"}
+    if scope.get("path") == "/":
+        if "text/html" in Headers(scope=scope).get("accept", ""):
+            return HTMLResponse(refusal_page(), 401, headers)
+        detail += "; in a browser, open the link that `autoscaler dashboard` prints"
+    return JSONResponse({"detail": detail}, 401, headers)
 
 
 async def _read_body(scope: Scope, receive: Receive) -> bytes | None:

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from autoscaler.api.catalogue import price_source
 from autoscaler.api.waiting import DRY_RUN
+from autoscaler.control.costs import is_estimate
 from autoscaler.control.decide.disruption.idle import TYPE_REMOVED
 from autoscaler.control.loop import Loop
 from autoscaler.control.records import Node
 from autoscaler.control.view import View
 from autoscaler.model.amounts import Resources
-from autoscaler.model.catalogue import PriceSource
 from autoscaler.model.demand import Kind
 from autoscaler.model.lifecycle import State
 from autoscaler.model.values import format_duration
@@ -39,7 +38,9 @@ class NodeReport:
             "type": node.type_name,
             "state": node.state,
             "price": node.offering.price,
-            "price_is_estimate": self.is_estimate(node),
+            "price_is_estimate": is_estimate(node, self._view.cluster.catalogue),
+            "billed": node.is_billed,
+            "queued": node.queued,
             "provider": node.provider,
             "market": node.offering.market,
             "zone": node.offering.zone,
@@ -49,7 +50,7 @@ class NodeReport:
             "resources": total.plain(),
             "used": used.plain(),
             "fullness": round(fullness(total, used), 3),
-            "leaving": node.leaving is not None or node.id in self._loop.overrides.drains,
+            "leaving": self.is_leaving(node),
             "leaves_for": node.leaving.reason if node.leaving else None,
             "reason": node.bought.text,
             "why_up": self.why_up(node),
@@ -58,14 +59,19 @@ class NodeReport:
     def age(self, node: Node) -> float:
         return max(0.0, self._view.at - node.created_at)
 
-    def prepaid_price(self, node: Node) -> float:
-        """The list price of a node that was paid for in advance."""
-        kind = self._types.get(node.type_name)
-        return kind.price if kind and node.offering.prepaid else 0.0
+    def is_leaving(self, node: Node) -> bool:
+        return node.leaving is not None or node.id in self._loop.overrides.drains
 
-    def is_estimate(self, node: Node) -> bool:
-        kind = self._types.get(node.type_name)
-        return kind is not None and price_source(kind, node.offering) is PriceSource.ESTIMATE
+    @property
+    def prepaid_hourly_cost(self) -> float:
+        """The list price of the running nodes that were paid for in advance."""
+        kinds = (self._types.get(node.type_name) for node in self.nodes if node.offering.prepaid and node.is_billed)
+        return round(sum(kind.price for kind in kinds if kind), 6)
+
+    @property
+    def ordered_hourly_cost(self) -> float:
+        """What the requested and queued nodes will add once they start."""
+        return round(sum(node.offering.price for node in self.nodes if not node.is_billed), 6)
 
     def sizes(self, node: Node) -> tuple[Resources, Resources]:
         """What it has, and what is in use. With no engine to say so, what requests hold counts as in use."""
@@ -80,9 +86,9 @@ class NodeReport:
     def why_up(self, node: Node) -> str:
         state, seen = node.state, self._seen.get(node.id)
         if state is State.REQUESTED:
-            return "the provider has not named its instance yet"
+            return "the provider has not started its instance yet, so it costs nothing"
         if state is State.TERMINATING:
-            return "it is being terminated, and counts until the provider no longer lists it"
+            return "it is being terminated, and counts toward the limits until the provider no longer lists it"
         if state is State.DRAINING:
             why = f" ({node.drain.text})" if node.drain else ""
             return f"it is draining{why}: it is terminated once the engine confirms that nothing is lost"
@@ -99,7 +105,7 @@ class NodeReport:
             patience = format_duration(self._view.config.settings.silence_timeout)
             return f"the engine does not list it; it is drained after a silence of {patience}"
         why = self._why_leaving(node, seen) if seen.leaving else self._why_serving(node, seen)
-        return f"{why} ({node.detail}, says the provider)" if node.detail else why
+        return f"{why} (the provider reports: {node.detail})" if node.detail else why
 
     def _why_booting(self, node: Node) -> str:
         kind = self._types.get(node.type_name)
@@ -118,15 +124,15 @@ class NodeReport:
     def _why_serving(self, node: Node, seen: NodeView) -> str:
         plan = self._view.plan
         if node.id in self._view.cluster.protected:
-            return "a person has protected it, until `autoscaler protect --undo`"
+            return "it is protected until you run `autoscaler protect --undo`"
         if node.id in self._resizes:
             return f"request {self._resizes[node.id]} keeps it until its new size is met"
         requests = sorted({hold.name for hold in plan.placed.get(node.id, ()) if hold.kind is Kind.REQUEST})
         counted = f"counts toward request {', '.join(requests[:3])}" + " and others" * (len(requests) > 3)
         if seen.busy and node.id in self._members and not self._members[node.id].busy:
-            return "idle; its drain has just been called off"
+            return "idle; its drain has just been cancelled"
         if seen.busy:
-            return f"busy, and it {counted}" if requests else "busy, says the engine"
+            return f"busy, and it {counted}" if requests else "busy with work"
         if requests:
             return f"it {counted}"
         if node.id in self._ending:

@@ -1,49 +1,86 @@
-"""The cluster's state as JSON."""
+"""The whole state of a loop as JSON, for `autoscaler status` and the dashboard."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from autoscaler.api.nodes import NodeReport
-from autoscaler.api.requests import describe_request
-from autoscaler.api.waiting import held_up, waiting_work
-from autoscaler.control.decide.progress import assess
+from autoscaler.api.overview import Overview
+from autoscaler.api.spending import describe_spot
 from autoscaler.control.decision import Disruption
 from autoscaler.control.loop import Loop
 from autoscaler.control.ports.provider import Head
-from autoscaler.control.records import Event, StoredRequest, plain_bundles
+from autoscaler.control.records import Event
 from autoscaler.control.view import View
 from autoscaler.model.amounts import CPU, GPU, MEMORY, Resources
-from autoscaler.model.demand import Request, describe_bundles
 from autoscaler.model.lifecycle import State
 
 
 def describe_status(loop: Loop) -> dict[str, Any]:
-    view = loop.view
-    config, report = view.config, NodeReport(loop, view)
-    nodes = [report.plain(node) for node in report.nodes]
-    problems = loop.health_problems()
-    # What cannot be placed has its own place, beside the work that it concerns.
-    notes = [note for topic, messages in view.messages.items() if topic != "unplaced" for note in messages]
+    overview = Overview(loop)
+    view, config = overview.view, overview.view.config
     return {
         "cluster_name": config.settings.cluster_name,
         "provider": config.provider.name if config.provider else None,
         "providers": {name: each.name for name, each in config.providers.items()},
         "engine": config.engine.name if config.engine else None,
         "engine_details": engine_details(loop),
-        "nodes": nodes,
-        "types": _by_type(nodes),
-        "use": _use(nodes),
-        "other_nodes": sum(not node.owned for node in view.snapshot.nodes),
-        "hourly_cost": view.hourly_cost,
-        "prepaid_hourly_cost": round(sum(map(report.prepaid_price, report.nodes)), 6),
-        "head": _head(view.head) if view.head else None,
-        "failures": [_failure(name, cause) for name, cause in view.failures.items()],
         "max_workers": config.settings.max_workers,
         "max_hourly_cost": config.settings.max_hourly_cost,
         "max_resources": Resources(config.settings.max_resources).plain(),
-        "requests": [described for _, described in describe_requests(loop, view)],
-        "waiting": [entry.plain() for entry in waiting_work(loop, view)],
+        **_health(overview),
+        **_fleet(overview),
+        **_demand(overview),
+        "decision": _decision(view),
+    }
+
+
+def _health(overview: Overview) -> dict[str, Any]:
+    view = overview.view
+    # What cannot be placed has its own place, beside the work that it concerns.
+    notes = [note for topic, messages in view.messages.items() if topic != "unplaced" for note in messages]
+    return {
+        "headline": overview.headline(),
+        "messages": {topic: list(messages) for topic, messages in view.messages.items()},
+        "problems": overview.problems,
+        "notes": [note for note in notes if note not in overview.problems],
+        "failures": [_failure(name, cause) for name, cause in view.failures.items()],
+        "paused": overview.paused,
+        "dry_run": overview.loop.dry_run,
+        "ticks": view.ticks,
+        "ticked_at": view.at,
+        "now": overview.now,
+        "stale": overview.is_stale,
+    }
+
+
+def _fleet(overview: Overview) -> dict[str, Any]:
+    view, report = overview.view, overview.report
+    nodes = [report.plain(node) for node in report.nodes]
+    return {
+        "nodes": nodes,
+        "types": _by_type(nodes),
+        "places": _by_place(nodes),
+        "use": _use(nodes),
+        "use_is_known": view.cluster.observation is not None,
+        "other_nodes": sum(not node.owned for node in view.snapshot.nodes),
+        "hourly_cost": view.hourly_cost,
+        "ordered_hourly_cost": report.ordered_hourly_cost,
+        "prepaid_hourly_cost": report.prepaid_hourly_cost,
+        "spot": describe_spot(view),
+        "head": _head(view.head) if view.head else None,
+        "savings": [
+            {"nodes": saving.node_ids, "hourly_saving": saving.dollars_an_hour, "description": saving.description}
+            for saving in view.decision.memory.savings
+        ],
+    }
+
+
+def _demand(overview: Overview) -> dict[str, Any]:
+    return {
+        "requests": [described for _, described in overview.requests],
+        "waiting": [entry.plain() for entry in overview.waiting],
+        "stuck": overview.stuck,
+        "demand_is_known": not overview.unknown_because,
         "unplaced": [
             {
                 "kind": entry.kind,
@@ -53,21 +90,8 @@ def describe_status(loop: Loop) -> dict[str, Any]:
                 "cause": entry.cause,
                 "reason": entry.reason,
             }
-            for entry in view.plan.unplaced
+            for entry in overview.view.plan.unplaced
         ],
-        "savings": [
-            {"nodes": saving.node_ids, "hourly_saving": saving.dollars_an_hour, "description": saving.description}
-            for saving in view.decision.memory.savings
-        ],
-        "decision": _decision(view),
-        "messages": {topic: list(messages) for topic, messages in view.messages.items()},
-        "problems": problems,
-        "notes": [note for note in notes if note not in problems],
-        "paused": loop.overrides.paused,
-        "dry_run": loop.dry_run,
-        "ticks": view.ticks,
-        "ticked_at": view.at,
-        "now": loop.clock.now(),
     }
 
 
@@ -101,53 +125,34 @@ def engine_details(loop: Loop) -> dict[str, str]:
     return dict(loop.engine.describe()) if loop.engine else {}
 
 
-def describe_requests(loop: Loop, view: View) -> list[tuple[Request, dict[str, Any]]]:
-    """Those made through the API, and then those that the engine reports as its own."""
-    requests = loop.requests.all()
-    found = [(stored.request, {**describe_request(loop, stored), "source": "api"}) for stored in requests.values()]
-    # The view's progress covers exactly the API's requests as they were at that tick.
-    others = [
-        StoredRequest(each, "", view.at) for each in view.snapshot.requests if each.name not in view.decision.progress
-    ]
-    progress = assess(others, view.snapshot, view.plan, held_up(loop, view)) if others else {}
-    for request in (stored.request for stored in others if stored.request.bundles):
-        described = {
-            "name": request.name,
-            "revision": "",
-            "bundles": plain_bundles(request.bundles),
-            "priority": request.priority,
-            "movable": False,
-            "ttl": None,
-            "expires_in_s": None,
-            "state": progress[request.name].state,
-            "reason": progress[request.name].reason,
-            "source": "engine",
-        }
-        found.append((request, described))
-    return [(request, {**described, "asks_for": describe_bundles(request.bundles)}) for request, described in found]
-
-
 def describe_event(event: Event) -> dict[str, Any]:
     return {name: getattr(event, name) for name in ("id", "at", "kind", "subject", "message", "warning", "reason")}
 
 
 def _by_type(nodes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The most expensive first."""
-    groups: dict[str, list[dict[str, Any]]] = {}
+    return [{"name": name, **row} for (name,), row in _summed(nodes, "type")]
+
+
+def _by_place(nodes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    keys = "provider", "zone", "market", "prepaid"
+    return [{**dict(zip(keys, place, strict=True)), **row} for place, row in _summed(nodes, *keys)]
+
+
+def _summed(nodes: Sequence[dict[str, Any]], *keys: str) -> list[tuple[tuple[Any, ...], dict[str, Any]]]:
+    """A row for each group of nodes that agree in `keys`, the most expensive first."""
+    groups: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
     for node in nodes:
-        groups.setdefault(node["type"], []).append(node)
-    rows = []
-    for name, group in groups.items():
-        rows.append(
-            {
-                "name": name,
-                "states": Counter(node["state"] for node in group),
-                "hourly_cost": round(sum(node["price"] for node in group), 6),
-                "price_is_estimate": any(node["price_is_estimate"] for node in group),
-                "use": _use(group),
-            }
-        )
-    return sorted(rows, key=lambda row: (-row["hourly_cost"], row["name"]))
+        groups.setdefault(tuple([node[key] for key in keys]), []).append(node)
+    rows = {
+        values: {
+            "states": Counter(node["state"] for node in group),
+            "hourly_cost": round(sum(node["price"] for node in group if node["billed"]), 6),
+            "price_is_estimate": any(node["price_is_estimate"] for node in group if node["billed"]),
+            "use": _use(group),
+        }
+        for values, group in groups.items()
+    }
+    return sorted(rows.items(), key=lambda row: (-row[1]["hourly_cost"], row[0]))
 
 
 def _use(nodes: Sequence[dict[str, Any]]) -> dict[str, float]:

@@ -5,14 +5,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from autoscaler.control.decision import Gate
 from autoscaler.control.loop import Loop
 from autoscaler.control.view import View
 from autoscaler.model.demand import Bundles, Hold, Kind, Shape, describe_bundles
 from autoscaler.model.lifecycle import State
+from autoscaler.planner.snapshot import Cause, NodeView
 
 DRY_RUN = "this is a dry run"
-_HAS_ROOM = "there is room on ready nodes, and the engine has yet to place them"
-_DOUBTED = "nodes are joining, and the loop observes again before it buys more"
+_HAS_ROOM = "ready nodes have room, but the engine has not placed the work there yet"
+_DOUBTED = "nodes are joining, so the loop checks the demand again before it launches more"
+# By the causes that do not pass by themselves. The reason for an impossible bundle has its remedy in it.
+_REMEDIES = {
+    Cause.IMPOSSIBLE: "",
+    Cause.LIMIT: "Change the config key that the reason names, or wait for other work to end.",
+    Cause.UNAVAILABLE: "The loop keeps trying. Fix the cause, or add another type to available_instance_types.",
+}
 
 
 @dataclass
@@ -23,6 +31,7 @@ class Waiting:
     count: int = 0
     reasons: Counter[str] = field(default_factory=Counter)  # bundles, by what they wait for
     stuck: int = 0  # bundles for which nothing is on its way
+    remedies: dict[str, None] = field(default_factory=dict)
     node_ids: dict[str, None] = field(default_factory=dict)
 
     def plain(self) -> dict[str, Any]:
@@ -32,12 +41,20 @@ class Waiting:
             "shape": describe_bundles(self.bundles) if self.kind is Kind.GANG else self.name,
             "count": self.count,
             "stuck": self.stuck,
+            "remedy": self.remedy,
             "reasons": [{"count": count, "reason": reason} for reason, count in self.reasons.items()],
         }
 
-    def wait(self, count: int, reason: str, is_stuck: bool = False) -> None:
+    @property
+    def remedy(self) -> str:
+        return " ".join(filter(None, self.remedies))
+
+    def wait(self, count: int, reason: str, remedy: str | None = None) -> None:
+        """The bundles are stuck if there is a `remedy`, even an empty one."""
         self.reasons[reason] += count
-        self.stuck += count if is_stuck else 0
+        if remedy is not None:
+            self.stuck += count
+            self.remedies[remedy] = None
 
 
 class _Tally:
@@ -69,12 +86,46 @@ def held_up(loop: Loop, view: View) -> Mapping[str, str]:
     return {**dry, **view.decision.held_up}
 
 
+def stuck_requests(loop: Loop, view: View) -> dict[str, str]:
+    """The requests for a part of which nothing is on its way, each with its remedy."""
+    obstacles = held_up(loop, view)
+    stuck = {
+        hold.name: _remedy_for(obstacles[launch.type_name])
+        for launch in view.plan.launch
+        for hold in launch.holds
+        if hold.kind is Kind.REQUEST and launch.type_name in obstacles
+    }
+    # In the order in which a request's reason is chosen.
+    for short in sorted(view.plan.unplaced, key=lambda entry: entry.cause is Cause.IMPOSSIBLE):
+        if short.kind is Kind.REQUEST and short.cause in _REMEDIES:
+            stuck[short.name] = _REMEDIES[short.cause]
+    return stuck
+
+
+def _remedy_for(obstacle: str) -> str:
+    if obstacle == DRY_RUN:
+        return "Start the loop without --dry-run."
+    if obstacle is Gate.PAUSED:
+        return "Run `autoscaler resume`."
+    if isinstance(obstacle, Gate):
+        return "If this lasts, fix the problem that `autoscaler status` lists."
+    return "To fall back to on-demand sooner, lower spot_wait."
+
+
+def _waiting_for(node: NodeView) -> str:
+    if node.state is State.READY:
+        return _HAS_ROOM
+    if node.state is State.REQUESTED:
+        return f"{node.type_name} nodes are requested, and the provider has not started them yet"
+    return f"{node.type_name} nodes are {'in the queue' if node.queued else 'booting'}"
+
+
 def waiting_work(loop: Loop, view: View) -> list[Waiting]:
     """What is stuck comes first. Requests are not pending work, and headroom is only while it is missing."""
     tally, plan, obstacles = _Tally(view), view.plan, held_up(loop, view)
     for short in plan.unplaced:
         if entry := tally.find(short.kind, short.name, short.shape):
-            entry.wait(short.count if short.shape else entry.count, short.reason, is_stuck=True)
+            entry.wait(short.count if short.shape else entry.count, short.reason, _REMEDIES.get(short.cause))
     for launch in plan.launch:
         obstacle = obstacles.get(launch.type_name)
         reason = f"{launch.type_name} nodes are being launched"
@@ -82,11 +133,10 @@ def waiting_work(loop: Loop, view: View) -> list[Waiting]:
             reason = f"{launch.type_name} is not launched: {obstacle}"
         for hold in launch.holds:
             if entry := tally.find(hold.kind, hold.name, hold.shape):
-                entry.wait(hold.count * launch.count, reason, is_stuck=obstacle is not None)
+                entry.wait(hold.count * launch.count, reason, obstacle and _remedy_for(obstacle))
     for node in view.snapshot.nodes:
         for hold in plan.placed.get(node.id, ()):
-            on_the_way = f"{node.type_name} nodes are {'in the queue' if node.queued else 'booting'}"
-            tally.place(hold, node.id, _HAS_ROOM if node.state is State.READY else on_the_way)
+            tally.place(hold, node.id, _waiting_for(node))
     entries = [entry for entry in tally.entries.values() if entry.count > 0]
     for entry in entries:
         if (rest := entry.count - entry.reasons.total()) > 0:

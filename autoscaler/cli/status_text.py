@@ -6,14 +6,31 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from autoscaler.cli.terminal import styled, table
-from autoscaler.model.lifecycle import State
+from autoscaler.cli.terminal import local_time, styled, table
+from autoscaler.model.lifecycle import SERVING, State
 from autoscaler.model.values import format_duration, format_price, plural
 
 Json = dict[str, Any]
 
-_STYLES = {"ready": "green", "met": "green", "impossible": "red", "draining": "magenta", "terminating": "dim"}
-_NUMBERS = ("COST", "FULL", "AGE", "COUNT", "SAVING", "CPU", "GPU", "MEMORY", *(state.upper() for state in State))
+_STYLES = {
+    **dict.fromkeys(("ready", "met", "running"), "green"),
+    **dict.fromkeys(("impossible", "failing", "stuck"), "red"),
+    "draining": "magenta",
+    "terminating": "dim",
+    "dry run": "cyan",
+}
+_NUMBERS = (
+    "COST",
+    "FULL",
+    "AGE",
+    "COUNT",
+    "NODES",
+    "COULD SAVE",
+    "CPU",
+    "GPU",
+    "MEMORY",
+    *(state.upper() for state in State),
+)
 _MOST_ROWS = 20
 
 
@@ -21,21 +38,28 @@ def status_text(status: Json, everything: bool) -> Iterator[RenderableType]:
     yield from _heading(status)
     yield from _alerts(status)
     states = [state for state in State if any(state in kind["states"] for kind in status["types"])]
-    resources = list(status["use"])
+    use_is_known, places = status.get("use_is_known", True), status.get("places", ())
+    resources = list(status["use"]) if use_is_known else []
+    requests = sorted(status["requests"], key=lambda request: (not request.get("stuck"), request["state"] == "met"))
+    nodes = sorted(status["nodes"], key=lambda node: (_is_settled(node), node["fullness"]))
     sections: dict[str, tuple[Sequence[str], Sequence[Sequence[object]]]] = {
         "types": (
             ("TYPE", *map(str.upper, (*states, *resources)), "COST"),
             [_type(each, states, resources) for each in status["types"]],
         ),
-        "requests": (("REQUEST", "STATE", "ASKS FOR", "WHY"), list(map(_request, status["requests"]))),
+        "places": (
+            ("PROVIDER", "ZONE", "MARKET", "NODES", "COST"),
+            list(map(_place, places)) if len(places) > 1 or any(each["zone"] for each in places) else [],
+        ),
+        "requests": (("REQUEST", "STATE", "ASKS FOR", "WHY"), list(map(_request, requests))),
         "shapes": (("WAITING", "COUNT", "WHY"), [row for entry in status["waiting"] for row in _waiting(entry)]),
         "savings": (
-            ("SAVING", "HOW"),
+            ("COULD SAVE", "HOW"),
             [(format_price(each["hourly_saving"]), each["description"]) for each in status["savings"]],
         ),
         "nodes": (
             ("NODE", "TYPE", "STATE", "FULL", "AGE", "WHY IT IS UP"),
-            list(map(_node, sorted(status["nodes"], key=lambda node: (_is_settled(node), node["fullness"])))),
+            [_node(node, use_is_known) for node in nodes],
         ),
     }
     for noun, (headers, rows) in sections.items():
@@ -47,17 +71,16 @@ def status_text(status: Json, everything: bool) -> Iterator[RenderableType]:
 
 
 def _heading(status: Json) -> Iterator[RenderableType]:
-    nodes, cost = plural(len(status["nodes"]), "node"), _cost(status["hourly_cost"], status["types"])
+    ordered = sum(not node.get("billed", True) for node in status["nodes"])
+    nodes, cost = plural(len(status["nodes"]) - ordered, "node"), _cost(status["hourly_cost"], status["types"])
     if status["max_workers"] is not None:
         nodes += f" of at most {status['max_workers']:,}"
     if status["max_hourly_cost"] is not None:
         cost += f" of at most {format_price(status['max_hourly_cost'])}"
     if prepaid := status.get("prepaid_hourly_cost"):
-        cost += f", beside prepaid nodes that list at {format_price(prepaid)}"
+        cost += f", plus prepaid nodes with a list price of {format_price(prepaid)}"
     yield styled(f"{status['cluster_name']}: {nodes}, {cost}", "bold")
-    if head := status.get("head"):
-        price, total = head["hourly_cost"], head["hourly_cost"] + status["hourly_cost"]
-        yield styled(f"head {head['id']} ({head['type']}), {format_price(price)}; {format_price(total)} in all")
+    yield from map(styled, _other_costs(status, ordered))
     names = list(status.get("providers", ()))
     providers = f"providers {' and '.join(names)}" if names[1:] else f"provider {status['provider']}"
     parts = [providers, f"engine {status['engine']}" if status["engine"] else "no engine"]
@@ -68,15 +91,37 @@ def _heading(status: Json) -> Iterator[RenderableType]:
     yield styled(", ".join(parts), "dim")
 
 
+def _other_costs(status: Json, ordered: int) -> Iterator[str]:
+    if ordered:
+        price = format_price(status["ordered_hourly_cost"])
+        yield f"not started yet: {plural(ordered, 'node')}, which will add {price}"
+    if head := status.get("head"):
+        price, total = head["hourly_cost"], _cost(head["hourly_cost"] + status["hourly_cost"], status["types"])
+        cost = f"{format_price(price)}; {total} in all" if price else "price unknown"
+        yield f"head {head['id']} ({head['type']}), {cost}"
+    if (spot := status.get("spot")) and (spot["nodes"] or spot["saved"]):
+        rate, unpriced = spot["hourly_saving"], spot["unpriced_nodes"]
+        now = f"{'saves' if rate >= 0 else 'adds'} {format_price(abs(rate))}"
+        now = "saves an unknown amount" if 0 < unpriced == spot["nodes"] else now
+        past = f"{'saved' if spot['saved'] >= 0 else 'added'} ${abs(spot['saved']):,.2f}"
+        left_out = f"; not counted: {plural(unpriced, 'node')} with a missing or estimated price" if unpriced else ""
+        yield f"spot {now} against on-demand, and has {past} since {local_time(spot['since'])}{left_out}"
+
+
 def _alerts(status: Json) -> Iterator[RenderableType]:
-    if status["dry_run"]:
-        yield styled("DRY RUN: this loop changes nothing", "bold cyan")
-    if status["paused"]:
-        yield styled("PAUSED: nothing is launched or let go until `autoscaler resume`", "bold yellow")
-    yield from (styled(f"problem: {problem}", "bold red") for problem in status["problems"])
+    # A loop of an earlier release sends no headline.
+    if headline := status.get("headline"):
+        yield styled(f"{headline['state'].upper()}: {headline['text']}", f"bold {_style(headline['state'])}")
+    elif status["paused"] or status["dry_run"]:
+        yield styled("PAUSED" if status["paused"] else "DRY RUN", "bold yellow")
+    lines: dict[str, Sequence[str]] = {f"problem: {problem}": () for problem in status["problems"]}
     for failure in status.get("failures", ()):
-        yield styled(f"failed: the last {failure['type']} node {failure['reason']}", "bold red")
-        yield from (styled(f"    {line}") for line in failure["lines"])
+        # The log's lines go under the problem that tells of this failure, if there is one.
+        told = (line for line in reversed(lines) if line.endswith(failure["reason"]) and f" {failure['type']} " in line)
+        lines[next(told, f"failed: the last {failure['type']} node {failure['reason']}")] = failure["lines"]
+    for line, log in lines.items():
+        yield styled(line, "bold red")
+        yield from (styled(f"    {each}") for each in log)
     yield from (styled(f"note: {note}", "yellow") for note in status["notes"])
 
 
@@ -84,8 +129,22 @@ def _cost(dollars_an_hour: float, types: Sequence[Json]) -> str:
     return "about " * any(kind["price_is_estimate"] for kind in types) + format_price(dollars_an_hour)
 
 
-def _state(state: str) -> Text:
-    return styled(state, _STYLES.get(state, "yellow"))
+def _style(state: str) -> str:
+    return _STYLES.get(state, "yellow")
+
+
+def _state(state: str, tags: dict[str, object]) -> Text:
+    said = ", ".join(tag for tag, holds in tags.items() if holds)
+    return styled(f"{state} ({said})" if said else state, _style("stuck" if tags.get("stuck") else state))
+
+
+def _place(place: Json) -> Sequence[object]:
+    market, count = "prepaid" if place["prepaid"] else place["market"], sum(place["states"].values())
+    return place["provider"], place["zone"] or "-", market, f"{count:,}", _cost(place["hourly_cost"], [place])
+
+
+def _with_remedy(reason: str, entry: Json) -> str:
+    return f"{reason}. {entry['remedy']}" if entry.get("remedy") else reason
 
 
 def _type(kind: Json, states: Sequence[State], resources: Sequence[str]) -> Sequence[object]:
@@ -97,20 +156,23 @@ def _type(kind: Json, states: Sequence[State], resources: Sequence[str]) -> Sequ
 def _request(request: Json) -> Sequence[object]:
     left = request["expires_in_s"]
     lapse = "" if left is None else f"; lapses in {format_duration(left)}"
-    return request["name"], _state(request["state"]), request["asks_for"], request["reason"] + lapse
+    state = _state(request["state"], {"stuck": request.get("stuck")})
+    return request["name"], state, request["asks_for"], _with_remedy(request["reason"] + lapse, request)
 
 
 def _waiting(entry: Json) -> Iterator[Sequence[object]]:
     label = {"gang": f"gang {entry['name']}: ", "headroom": "headroom "}.get(entry["kind"], "") + entry["shape"]
-    for part in entry["reasons"]:
-        yield styled(label, "red" if entry["stuck"] else ""), f"{part['count']:,}", part["reason"]
+    for number, part in enumerate(entry["reasons"]):
+        reason = part["reason"] if number else _with_remedy(part["reason"], entry)
+        yield styled(label, "red" if entry["stuck"] else ""), f"{part['count']:,}", reason
 
 
 def _is_settled(node: Json) -> bool:
     return node["state"] == State.READY and not node["leaving"]
 
 
-def _node(node: Json) -> Sequence[object]:
-    full = f"{node['fullness']:.0%}" if node["state"] == State.READY else "-"
+def _node(node: Json, use_is_known: bool) -> Sequence[object]:
+    full = "-" if node["state"] != State.READY else f"{node['fullness']:.0%}" if use_is_known else "unknown"
+    tags = {tag: node.get(tag) for tag in ("queued", "leaving", "protected") if node["state"] in SERVING}
     kind = node["type"] + (" (prepaid)" if node.get("prepaid") else " (spot)" * (node["market"] == "spot"))
-    return node["id"], kind, _state(node["state"]), full, format_duration(node["age_s"]), node["why_up"]
+    return node["id"], kind, _state(node["state"], tags), full, format_duration(node["age_s"]), node["why_up"]

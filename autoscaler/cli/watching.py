@@ -23,8 +23,10 @@ _MOST_EVENTS = 20_000
 
 def status(
     as_json: AsJson = False,
-    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date until Ctrl-C.")] = False,
-    everything: Annotated[bool, typer.Option("--all", "-a", help="Cut no table short.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh every 2 seconds until Ctrl-C.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", "-a", help="Show every row of each table, not only the first 20.")
+    ] = False,
 ) -> None:
     """Show nodes, cost, requests and waiting demand."""
     first = connect().call("GET", "/v1/status")
@@ -72,11 +74,13 @@ def _redraw(states: Iterator[Any], everything: bool) -> None:
 
 
 def events(
-    subject: Annotated[str | None, typer.Argument(metavar="NAME", help="Only this node, type or request.")] = None,
+    subject: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="Show only the events about this node, type or request.")
+    ] = None,
     limit: Annotated[
-        int, typer.Option("--limit", "-n", min=1, max=_MOST_EVENTS, metavar="N", help="The newest so many.")
+        int, typer.Option("--limit", "-n", min=1, max=_MOST_EVENTS, metavar="N", help="Show the newest N events.")
     ] = 50,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Print new ones until Ctrl-C.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new events until Ctrl-C.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show the history of decisions, oldest first."""
@@ -117,7 +121,7 @@ def explain(
     ],
     as_json: AsJson = False,
 ) -> None:
-    """Say why work waits, or why a node was bought and is kept."""
+    """Explain why work is waiting, or why a node was launched, is still up or has gone."""
     try:
         answers = connect().call("GET", "/v1/explain", query={"name": printable(" ".join(name))})
     except NotFound as error:
@@ -138,11 +142,15 @@ def _explanation_parts(answer: Any) -> Iterator["RenderableType"]:
         yield from (styled(_event_line(event)) for event in answer["events"])
 
 
-def dashboard() -> None:
+def dashboard(
+    logs: Annotated[
+        bool, typer.Option("--logs", help="Print a link that also shows nodes' logs, which may hold secrets.")
+    ] = False,
+) -> None:
     """Print a read-only link to the dashboard."""
     from autoscaler.api.access import Viewer
 
     connection = connect()
     # Only the loop's own token may read this, and a link made from any other would not open.
     connection.call("GET", "/v1/requests")
-    print(Viewer(connection.token).link(connection.address))
+    print(Viewer(connection.token, reads_logs=logs).link(connection.address))

@@ -17,7 +17,7 @@ from autoscaler.control.observe import POLLS, Observer, build_snapshot
 from autoscaler.control.ports.clock import Clock
 from autoscaler.control.ports.engine import Engine
 from autoscaler.control.ports.provider import Provider, ShowProgress
-from autoscaler.control.problems import PROBLEM_TOPICS, report
+from autoscaler.control.problems import problems_by_topic, report
 from autoscaler.control.state import ClusterState
 from autoscaler.control.state.refusals import MOST_REFUSALS
 from autoscaler.control.view import View
@@ -169,11 +169,5 @@ class Loop:
         return min(self.state.timers.next_due, self.view.decision.next_due)
 
     def health_problems(self) -> list[str]:
-        return [message for messages in self.problems_by_topic().values() for message in messages]
-
-    def problems_by_topic(self) -> dict[str, tuple[str, ...]]:
-        view = self.view
-        problems = {topic: view.messages.get(topic, ()) for topic in PROBLEM_TOPICS}
-        if (stalled_for := self.clock.now() - view.at) > view.stale_after:
-            problems["loop"] += (f"no tick has finished for {stalled_for:.0f}s",)
-        return problems
+        by_topic = problems_by_topic(self.view, self.clock.now())
+        return [message for messages in by_topic.values() for message in messages]

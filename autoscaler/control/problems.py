@@ -9,6 +9,7 @@ from autoscaler.control.decide.replacement import budget_after
 from autoscaler.control.decision import Decision, Gate
 from autoscaler.control.snapshot import ClusterSnapshot
 from autoscaler.control.state import ClusterState
+from autoscaler.control.view import View
 from autoscaler.model.demand import Kind
 from autoscaler.model.lifecycle import ON_THE_WAY, State
 from autoscaler.model.values import format_duration, format_price, plural
@@ -33,6 +34,13 @@ PROBLEM_TOPICS = (
 )
 _SLOW_AFTER, _STUCK_AFTER = 60.0, 900.0
 _MOST_LINES = 20
+
+
+def problems_by_topic(view: View, now: float) -> dict[str, tuple[str, ...]]:
+    problems = {topic: view.messages.get(topic, ()) for topic in PROBLEM_TOPICS}
+    if (stalled_for := now - view.at) > view.stale_after:
+        problems["loop"] += (f"no tick has finished for {stalled_for:.0f}s",)
+    return problems
 
 
 def report(

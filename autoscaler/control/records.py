@@ -131,9 +131,13 @@ class Node(NamedTuple):
         joined_at = now if self.joined_at is None else self.joined_at
         return node._replace(joined_at=joined_at, idle_since=None, silent_since=None, queued=False)
 
+    def billed_for(self, now: float) -> float:
+        """In seconds. Time in a queue is left out, unless the loop has restarted since."""
+        return max(0.0, now - max(self.created_at, self.left_queue_at)) if self.is_billed else 0.0
+
     def describe_end(self, now: float) -> str:
         age = max(0.0, now - self.created_at)
-        bill = f"{format_duration(age)} and about ${age / 3600 * self.offering.price:,.2f}"
+        bill = f"{format_duration(age)} and about ${self.billed_for(now) / 3600 * self.offering.price:,.2f}"
         second = f"; second came {self.runner_up}" if self.runner_up else ""
         return f"{self} is gone after {bill}; it was bought for {self.bought.text}{second}"
 

@@ -40,9 +40,9 @@ def reports(world, **changes):
 def test_a_node_says_why_it_was_bought_what_came_second_and_what_it_does():
     world = with_one_node()
     told = facts(world, "i-1")
-    assert answer(world, "i-1").summary == "s, ready: busy, says the engine"
+    assert answer(world, "i-1").summary == "s, ready: busy with work"
     assert "1 x {CPU 3}" in told["bought for"]
-    assert told["came second"] == "1 x l at $0.80/h"
+    assert told["next best"] == "1 x l at $0.80/h"
     assert told["in use"] == "CPU 3 of 4, memory 0 of 16GiB"
     assert told["costs"] == "$0.20/h, on-demand; about $0.01 in 1m40s"
 
@@ -126,7 +126,7 @@ def test_a_request_over_a_limit_names_the_limit_and_the_nodes_that_it_has():
     assert "max_workers" in told["can never be met"]
     assert told["nodes"] == "2 x s ready (i-1, i-2)"
     assert told["bought"].startswith("2 x s for request train")
-    assert told["stands"] == "for 8m15s more, unless it is renewed"
+    assert told["lasts"] == "for 8m15s more, unless it is renewed"
 
 
 def test_a_request_that_lapsed_says_so():
@@ -141,7 +141,7 @@ def test_a_request_made_in_the_engine_is_explained_too():
     reports(world, requests=(Request("sdk", ((shape(CPU=4), 1),)),))
     world.run_to(100)
     assert answer(world, "sdk").summary.startswith("met")
-    assert facts(world, "sdk")["stands"] == "for as long as the engine reports it"
+    assert facts(world, "sdk")["lasts"] == "for as long as the engine reports it"
 
 
 def test_a_name_that_two_things_share_explains_both():
@@ -172,7 +172,7 @@ def test_a_pending_shape_is_found_however_it_is_written(written):
     world.engine.extra_demand += [Demand(wanted, 3), Demand(shape(CPU=4), 1)]
     world.tick()
     found = answer(world, written)
-    assert (found.name, found.summary) == (str(wanted), "3 pending; nothing is on its way for 3")
+    assert (found.name, found.summary) == (str(wanted), "3 pending; 3 stuck")
     assert facts(world, written)["3 waiting"] == world.loop.view.plan.unplaced[0].reason
 
 
@@ -206,7 +206,7 @@ def test_a_gang_is_explained_by_name():
     world = World(max_workers=1)
     reports(world, gangs=(Gang("group", Strategy.STRICT_SPREAD, ((shape(CPU=1), 3),)),))
     world.tick()
-    assert answer(world, "group").summary == "3 pending; nothing is on its way for 3"
+    assert answer(world, "group").summary == "3 pending; 3 stuck"
 
 
 def test_a_type_that_is_out_of_stock_says_so():

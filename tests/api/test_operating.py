@@ -223,7 +223,7 @@ def test_a_node_is_protected_until_that_is_undone():
         assert "stays up, at $0.20/h" in loop.call("POST", "/v1/nodes/i-1/protect")["message"]
         world.run_to(900)
         (node,) = loop.call("GET", "/v1/status")["nodes"]
-        assert node["protected"] and node["why_up"].startswith("a person has protected it")
+        assert node["protected"] and node["why_up"].startswith("it is protected")
         loop.call("DELETE", "/v1/nodes/i-1/protect")
         with pytest.raises(AutoscalerError, match="is not protected"):
             loop.call("DELETE", "/v1/nodes/i-1/protect")

@@ -57,7 +57,7 @@ def test_status_is_a_table_with_one_line_a_row(world, cli):
     assert done.out.startswith("default: 2 nodes of at most 30, $0.40/h\n")
     assert "scheduler tcp://127.0.0.1:1" in done.out
     assert ["s", "2", "75%", "0%", "$0.40/h"] in rows(done)
-    assert ["i-1", "s", "ready", "75%", "1m40s", "busy, says the engine"] in rows(done)
+    assert ["i-1", "s", "ready", "75%", "1m40s", "busy with work"] in rows(done)
 
 
 def test_a_long_table_is_cut_short_and_says_so(world, cli):
@@ -98,7 +98,7 @@ def test_a_watch_in_a_terminal_redraws_the_screen_and_gives_it_back(world):
     with subprocess.Popen([*COMMAND, "status", "--watch"], stdout=theirs, env=environment) as process:
         os.close(theirs)
         seen = b""
-        while b"busy, says the engine" not in seen:
+        while b"busy with work" not in seen:
             seen += os.read(ours, 65536)
         process.send_signal(2)
         while b"\x1b[?1049l" not in seen:

@@ -40,6 +40,11 @@ def dashboard_router(viewer_token: str) -> APIRouter:
     return router
 
 
+def refusal_page() -> str:
+    """For a browser that has followed a link with no valid token."""
+    return _read("refused.html")
+
+
 def _read(name: str) -> str:
     return files(__name__).joinpath(name).read_text(encoding="utf-8")
 

@@ -55,6 +55,7 @@ class Observation:
     warnings: tuple[str, ...] = ()  # each is logged once, when it first appears
     unheard: bool = False  # for an engine that reports to us: nobody has, so missing members prove nothing
     departed: frozenset[str] = frozenset()  # nodes that are known to have left for good, which silence does not show
+    missing_demand: str = ""  # why work may be waiting that `demand` lacks; it is only shown
 
 
 class Drain(StrEnum):

@@ -10,6 +10,7 @@ from autoscaler.model.demand import Demand, Gang, shapes_in
 from autoscaler.model.errors import BadInput
 
 _FORGOTTEN_AFTER = 24 * 3600.0
+_MOST_LAPSED = 100
 
 
 @dataclass(slots=True)
@@ -47,6 +48,7 @@ class Board:
         self._lock = threading.Lock()
         self._workers: dict[str, _Worker] = {}
         self._pushed: dict[str, _Pushed] = {}
+        self._lapsed: dict[str, tuple[float, bool]] = {}  # by source: when, and whether it had work waiting
         self._turned_away: dict[str, float] = {}  # when a worker last reported with a wrong token
         self._started_at = clock.now()
         self._has_heard = False
@@ -61,6 +63,7 @@ class Board:
             if bundles + sum(each.gang_bundles for each in others) > limits.MAX_LISTED_BUNDLES:
                 raise BadInput(f"all sources' gangs would be over the limit of {limits.MAX_LISTED_BUNDLES:,} bundles")
             self._pushed[source] = _Pushed(demand, gangs, shapes, bundles, self._clock.now() + (ttl or self.ttl))
+            self._lapsed.pop(source, None)
             self._has_heard = True
 
     def report(self, member: Member) -> Orders:
@@ -104,7 +107,7 @@ class Board:
     def observe(self) -> Observation:
         now = self._clock.now()
         with self._lock:
-            self._pushed = {source: each for source, each in self._pushed.items() if now < each.lapses_at}
+            self._drop_lapsed(now)
             self._workers = {key: each for key, each in self._workers.items() if now < each.heard_at + _FORGOTTEN_AFTER}
             self._turned_away = {key: at for key, at in self._turned_away.items() if now < at + 2 * self.ttl}
             members = tuple(
@@ -119,7 +122,24 @@ class Board:
                 tuple(entry for each in self._pushed.values() for entry in each.demand),
                 tuple(gang for each in self._pushed.values() for gang in each.gangs),
                 unheard=is_missed and not members and not self._pushed,
+                missing_demand=self._missing_demand(),
             )
+
+    def _drop_lapsed(self, now: float) -> None:
+        for source, each in list(self._pushed.items()):
+            if now >= each.lapses_at:
+                self._lapsed[source] = each.lapses_at, bool(each.demand or each.gangs)
+                del self._pushed[source]
+        latest = list(self._lapsed.items())[-_MOST_LAPSED:]
+        self._lapsed = {source: each for source, each in latest if now < each[0] + _FORGOTTEN_AFTER}
+
+    def _missing_demand(self) -> str:
+        """A source whose last report was empty may have finished, so it is missed only if no other reports."""
+        missed = [source for source, (_, had_work) in self._lapsed.items() if had_work or not self._pushed]
+        if not missed:
+            return ""
+        others = f" and {len(missed) - 1} more" if missed[1:] else ""
+        return f"the demand of source {missed[-1]}{others} has lapsed, as it was not sent again within its ttl"
 
     def drain(self, worker_id: str, evict: bool) -> Drain:
         with self._lock:
