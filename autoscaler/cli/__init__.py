@@ -7,7 +7,19 @@ from typing import Annotated
 
 import typer
 
-from autoscaler.cli import configs, head, lifecycle, luigi, nodes, planning, requesting, simulating, steering, watching
+from autoscaler.cli import (
+    advising,
+    configs,
+    head,
+    lifecycle,
+    luigi,
+    nodes,
+    planning,
+    requesting,
+    simulating,
+    steering,
+    watching,
+)
 from autoscaler.cli.terminal import complain
 from autoscaler.model.errors import AutoscalerError, BadInput, describe_error
 
@@ -25,6 +37,7 @@ for command in (
     configs.types,
     planning.plan,
     simulating.simulate,
+    advising.advise,
     nodes.trial,
     lifecycle.run,
     head.up,

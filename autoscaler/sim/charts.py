@@ -1,7 +1,7 @@
 """Charts over time as inline SVG, of a fixed size however long the trace is."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
@@ -59,8 +59,8 @@ class Chart:
             layers.append((stack if series.is_stacked else series.values, below))
         highest = max((float(values.max()) for values, _ in layers), default=0.0) or 1.0
         top = math.ceil(highest / _round_step(highest / 4)) * _round_step(highest / 4)
-        drawn, legend = [], []
-        for number, (series, (values, below)) in enumerate(zip(self.series, layers, strict=True)):
+        drawn = []
+        for number, (values, below) in enumerate(layers):
             colour, points = _COLOURS[number % len(_COLOURS)], _points(values / top)
             if below is None:
                 drawn.append(
@@ -68,12 +68,34 @@ class Chart:
                 )
             else:
                 drawn.append(f'<polygon points="{" ".join(points + _points(below / top)[::-1])}" fill="{colour}"/>')
-            legend.append(f'<li><i style="background:{colour}"></i>{escape(series.name)}</li>')
-        return (
-            f'<figure><figcaption>{escape(self.title)}</figcaption><ul class="legend">{"".join(legend)}</ul>'
-            f'<div class="wide"><svg viewBox="0 0 960 235" role="img" aria-label="{escape(self.title)}">'
-            f"{_value_axis(top, _round_step(highest / 4))}{_time_axis(self.end)}{''.join(drawn)}</svg></div></figure>"
-        )
+        axes = _value_axis(top, _round_step(highest / 4)) + _time_axis(self.end)
+        return _figure(self.title, [series.name for series in self.series], axes + "".join(drawn))
+
+
+def scatter(title: str, unit: str, groups: Mapping[str, Sequence[tuple[float, float]]]) -> str:
+    """Each group's dots are larger than those of the group before it."""
+    widest, highest = (max(point[axis] for each in groups.values() for point in each) or 1.0 for axis in (0, 1))
+    top = math.ceil(highest / _round_step(highest / 4)) * _round_step(highest / 4)
+    dots = (
+        f'<circle cx="{_LEFT + _WIDTH * x / widest:.1f}" cy="{_TOP + _HEIGHT * (1 - y / top):.1f}" '
+        f'r="{2 + 1.3 * number:g}" fill="{_COLOURS[number]}"/>'
+        for number, points in enumerate(groups.values())
+        for x, y in points
+    )
+    axes = _value_axis(top, _round_step(highest / 4)) + _bottom_axis(widest, unit)
+    return _figure(title, list(groups), axes + "".join(dots))
+
+
+def _figure(title: str, names: Sequence[str], drawing: str) -> str:
+    legend = (
+        f'<li><i style="background:{_COLOURS[number % len(_COLOURS)]}"></i>{escape(name)}</li>'
+        for number, name in enumerate(names)
+    )
+    return (
+        f'<figure><figcaption>{escape(title)}</figcaption><ul class="legend">{"".join(legend)}</ul>'
+        f'<div class="wide"><svg viewBox="0 0 960 235" role="img" aria-label="{escape(title)}">'
+        f"{drawing}</svg></div></figure>"
+    )
 
 
 def _points(shares: Values) -> list[str]:
@@ -99,10 +121,14 @@ def _value_axis(top: float, step: float) -> str:
 
 def _time_axis(end: float) -> str:
     unit, seconds = next((each for each in _TIME_UNITS if end >= 3 * each[1]), _TIME_UNITS[-1])
-    step, bottom = _round_step(end / seconds / 10), _TOP + _HEIGHT
+    return _bottom_axis(end / seconds, unit)
+
+
+def _bottom_axis(end: float, unit: str) -> str:
+    step, bottom = _round_step(end / 10), _TOP + _HEIGHT
     marks = [
-        f'<text x="{_LEFT + _WIDTH * number * step * seconds / end:.1f}" y="{bottom + 18}" text-anchor="middle">'
+        f'<text x="{_LEFT + _WIDTH * number * step / end:.1f}" y="{bottom + 18}" text-anchor="middle">'
         f"{number * step:g}</text>"
-        for number in range(int(end / seconds / step) + 1)
+        for number in range(int(end / step) + 1)
     ]
     return "".join(marks) + f'<text x="{_LEFT + _WIDTH / 2}" y="{bottom + 38}" text-anchor="middle">{unit}</text>'

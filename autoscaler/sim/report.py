@@ -61,7 +61,7 @@ def render_report(trace_name: str, setting: Sequence[str], results: Mapping[str,
     parts = [
         _bills(results),
         *(f"<p>{escape(line)}</p>" for line in setting),
-        _table(("", *outcomes), summary_rows(list(outcomes.values()))),
+        html_table(("", *outcomes), summary_rows(list(outcomes.values()))),
         f"<p>{_KEY}</p>",
         *(f"<p><strong>{escape(note)}</strong></p>" for note in unfinished_notes(outcomes)),
         "<h2>Cost</h2>",
@@ -77,9 +77,13 @@ def render_report(trace_name: str, setting: Sequence[str], results: Mapping[str,
             f"<h2>Demand and fleet: {escape(name)}</h2>",
             *(chart.html() for chart in _demand_charts(replay, outcome, end)),
             _fleet_chart(rented[name], end).html(),
-            _table(("Type", "Launches", "Hours", "Cost"), uses),
+            html_table(("Type", "Launches", "Hours", "Cost"), uses),
         ]
-    return _PAGE.format(title=escape(f"Simulation of {trace_name}"), style=STYLE, body="\n".join(parts))
+    return html_page(f"Simulation of {trace_name}", parts)
+
+
+def html_page(title: str, parts: Sequence[str]) -> str:
+    return _PAGE.format(title=escape(title), style=STYLE, body="\n".join(parts))
 
 
 def _bills(results: Mapping[str, tuple[Replay, Outcome]]) -> str:
@@ -143,7 +147,7 @@ def _demand_charts(replay: Replay, outcome: Outcome, end: float) -> list[Chart]:
     ]
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def html_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     head = "".join(f'<th scope="col">{escape(cell)}</th>' for cell in header)
     body = "".join(
         f'<tr><th scope="row">{escape(label)}</th>{"".join(f"<td>{escape(cell)}</td>" for cell in cells)}</tr>\n'

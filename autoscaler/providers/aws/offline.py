@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 
 from autoscaler.config.cluster import Config
@@ -24,9 +25,7 @@ def resolve_offline(config: Config) -> Resolved:
     settings, rows, located = catalogue.settings_of(config), read_price_file(config), config.document.located
     region = _region(settings)
     cache, written = Cache(settings, region), catalogue.written_entries(config)
-    hardware = {
-        name: _from_row(name, row) for name, row in rows.items() if row.cpus and row.memory and is_type_name(name)
-    }
+    hardware = _from_rows(rows)
     looked_up, has_sizes = cache.values(HARDWARE), bool(hardware)
     hardware |= (cached := catalogue.cached_hardware(cache, looked_up))
     entries = catalogue.expanded(written, hardware, settings)
@@ -50,6 +49,15 @@ def resolve_offline(config: Config) -> Resolved:
         for entry, places in placed
     )
     return Resolved(types, (*unsized.values(), *oversize, *completer.warnings()), unsized)
+
+
+def known_machines(config: Config) -> dict[str, tuple[Hardware, float]]:
+    """Every type whose size is known, with its price on demand, or 0 where that is not known."""
+    settings, rows = catalogue.settings_of(config), read_price_file(config)
+    cache = Cache(settings, _region(settings))
+    hardware = _from_rows(rows) | catalogue.cached_hardware(cache, cache.values(HARDWARE))
+    prices = cache.values(catalogue.ON_DEMAND) | {name: row.price for name, row in rows.items()}
+    return {name: (each, prices.get(name) or 0.0) for name, each in hardware.items()}
 
 
 class _Zones:
@@ -82,7 +90,13 @@ def _region(settings: Settings) -> str:
     return ""
 
 
-def _from_row(name: str, row: PriceRow) -> Hardware:
+def _from_rows(rows: Mapping[str, PriceRow]) -> dict[str, Hardware]:
+    return {
+        name: hardware_of(name, row) for name, row in rows.items() if row.cpus and row.memory and is_type_name(name)
+    }
+
+
+def hardware_of(name: str, row: PriceRow) -> Hardware:
     # A table that copies EC2's Count has a model and no GPUs for a slice of a card. The smallest slice is an eighth.
     share = row.gpus or (1 / 8 if row.gpu_model else 0)
     return Hardware(

@@ -1,0 +1,186 @@
+"""The command, on small traces whose best config is known."""
+
+import json
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from typer.testing import CliRunner
+
+from autoscaler.advise import parts
+from autoscaler.cli import app
+from autoscaler.model.errors import AutoscalerError, BadInput
+
+LEVERS = {"types", "idle-timeout", "minimums", "headroom"}
+BIG = "big: {resources: {CPU: 16}, price: 3.6}"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(parts, "LEAST_TASKS", 2)
+    Path("prices.csv").write_text("type,vcpus,price\nbig,16,3.6\nsmall,4,0.9\ntiny,1,0.1\n")
+
+
+def write(types, tasks, settings="idle_timeout: 1m"):
+    Path("c.yaml").write_text(f"{settings}\navailable_instance_types:\n  {types}\n")
+    rows = "".join(f"{','.join(map(str, task))}\n" for task in tasks)
+    Path("t.csv").write_text(f"submit_s,duration_s,CPU\n{rows}")
+
+
+def hourly(count=4, seconds=600, cpus=4):
+    return [(3600 * hour, seconds, cpus) for hour in range(count)]
+
+
+def run(line):
+    return CliRunner().invoke(app, line.split(), catch_exceptions=False).stdout
+
+
+def command(options="", only=""):
+    return f"advise c.yaml t.csv --jobs 1 --keep {','.join(LEVERS - {only})} {options}"
+
+
+def advise(options="", only=""):
+    answer = json.loads(run(command(f"{options} --json", only)))
+    answer["changes"] = [change["text"] for step in answer["steps"] for change in step["changes"]]
+    assert (answer["config"] is not None) == Path("c.advised.yaml").exists()
+    return answer
+
+
+def test_it_adds_the_type_that_fits_and_simulate_agrees():
+    write(BIG, [*hourly(), (9, 9, 99)])
+    answer = advise("--price-file prices.csv", only="types")
+    assert (answer["verdict"], answer["changes"], answer["saving"]) == ("cheaper", ["add small"], 0.75)
+    assert answer["reported_on"] == "held_out"
+    assert any("leave out 1 task" in note for note in answer["notes"])
+    old, new = json.loads(run("simulate c.yaml c.advised.yaml t.csv --json"))
+    assert [old["cost"], new["cost"]] == [answer[each]["whole"]["cost"] for each in ("present", "best")]
+    run("validate c.advised.yaml")
+
+
+def test_it_keeps_the_users_files_comments_and_encoding_and_names_stay_text():
+    write("'<b>x': {resources: {CPU: 16}, price: 3.6, min_workers: 1}  # naïve", hourly())
+    Path("c.yaml").write_bytes(old := b"\xef\xbb\xbf" + Path("c.yaml").read_bytes().replace(b"\n", b"\r\n"))
+    Path("c.yaml").chmod(0o600)
+    Path("c.advised.yaml").write_text("mine")
+    text = run(command("--wait 2m --report out.html", only="minimums"))
+    assert "The new config is c.advised-2.yaml." in text
+    assert re.search(r"set min_workers of <b>x to 0 +\$", text)
+    new = Path("c.advised-2.yaml")
+    assert new.read_bytes().startswith(b"\xef\xbb\xbf# Written by")
+    assert new.read_bytes().endswith(b"\r\n" + old[3:].replace(b"min_workers: 1", b"min_workers: 0"))
+    assert (Path("c.yaml").read_bytes(), Path("c.advised.yaml").read_text()) == (old, "mine")
+    assert new.stat().st_mode & 0o777 == 0o600
+    page = Path("out.html").read_text()
+    assert "&lt;b&gt;x" in page
+    assert "<b>" not in page
+
+
+def test_by_default_the_wait_may_not_grow():
+    write(BIG[:-1] + ", min_workers: 1}", hourly())
+    assert advise(only="minimums")["verdict"] == "nothing-cheaper"
+
+
+def test_a_shorter_wait_is_bought_as_cheaply_as_it_can_be_or_is_said_to_be_out_of_reach():
+    write(BIG, [(300 + 900 * number, 600, 4) for number in range(4)])
+    assert advise("--wait 1s", only="types")["verdict"] == "wait-not-met"
+    answer = advise("--wait 1s", only="minimums")
+    assert (answer["verdict"], answer["changes"]) == ("faster", ["set min_workers of big to 1"])
+
+
+def test_a_saving_that_does_not_hold_on_the_held_out_part_is_not_advised():
+    write(BIG, [*hourly(2), (7200, 600, 16), (10800, 600, 16)])
+    answer = advise("--price-file prices.csv", only="types")
+    assert (answer["verdict"], answer["saving"]) == ("does-not-hold", 0)
+    assert "On the held-out part of the trace it saves less than 1%" in answer["summary"]
+
+
+def test_a_trace_that_is_too_short_to_split_is_said_to_be():
+    write(BIG, hourly(1), "idle_timeout: 1h")
+    answer = advise(only="idle-timeout")
+    assert (answer["changes"], answer["reported_on"]) == (["set idle_timeout to 1m"], "whole")
+    assert "too short to split" in answer["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("extra", "last_cpus", "expected"), [("", 4, ["drop big"]), ("", 8, []), (", labels: {a: b}", 4, [])]
+)
+def test_a_type_is_dropped_only_if_nothing_needs_it(extra, last_cpus, expected):
+    # Four tasks get one big node, and the long one then keeps it up.
+    bursts = [(at, seconds, 4) for at in (0, 9000) for seconds in (60, 60, 60, 7200)]
+    types = f"big: {{resources: {{CPU: 16}}, price: 3{extra}}}\n  small: {{resources: {{CPU: 4}}, price: 1}}"
+    write(types, [*bursts, (20000, 60, last_cpus)])
+    assert advise(only="types")["changes"] == expected
+
+
+def test_it_does_not_win_by_leaving_tasks_unfinished():
+    # Without the big type nothing is bought, as the other is out of stock, and the bill is zero.
+    write(f"{BIG}\n  small: {{resources: {{CPU: 4}}, price: 9}}", hourly(1))
+    assert advise("--stock small=0 --wait 9h", only="types")["verdict"] == "nothing-cheaper"
+
+
+def test_spot_is_tried_only_when_asked_for_and_only_at_a_known_price():
+    write(BIG, hourly())
+    assert any("No type was tried on spot" in note for note in advise("--spot")["notes"])
+    write(BIG[:-1] + ", spot_price: 0.9}", hourly())
+    assert advise()["changes"] == []
+    answer = advise("--spot")
+    assert (answer["changes"], answer["saving"]) == (["buy big on spot, or else on demand"], 0.75)
+    assert any("never taken back" in note for note in answer["notes"])
+
+
+def test_only_the_nodes_that_run_enough_are_prepaid_and_their_price_is_in_the_bill():
+    write(BIG, [*hourly(4, 3500, 16), *hourly(4, 300, 16)], "idle_timeout: 1m\nmax_hourly_cost: 10")
+    assert advise("--wait 2m")["changes"] == []
+    answer = advise("--wait 2m --prepaid-discount 40%")
+    assert (answer["changes"], answer["limits"]) == (["set prepaid of big to 1"], {"max_hourly_cost": 7.84})
+    assert answer["best"]["whole"]["prepayment"] == pytest.approx(4 * 3.6 * 0.6, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--prepaid-discount 40", "--prepaid-discount: expected a discount such as 40% or 0.4"),
+        ("--keep all", "--keep: expected one of types"),
+        ("--wait soon", "--wait: expected a duration"),
+        ("--output t.csv", "is there already"),
+        ("--output no/c.yaml", "cannot be written in"),
+        ("--output ../elsewhere.yaml --price-file prices.csv", "must be beside the config"),
+        ("--price-file none.csv", r"--price-file: \S*none.csv: cannot be read"),
+        ("--report c.yaml", "is one of the inputs"),
+    ],
+)
+def test_bad_options_are_refused_before_the_search(options, message):
+    write(BIG, hourly())
+    with pytest.raises(BadInput, match=message):
+        advise(options)
+
+
+def test_a_budget_that_allows_no_replay_is_an_error():
+    write(BIG, hourly())
+    with pytest.raises(AutoscalerError, match="give a longer --budget"):
+        advise("--budget 0.001")
+
+
+def test_ctrl_c_ends_the_replays_processes_and_writes_nothing():
+    write(BIG, hourly(2000))
+    line = [sys.executable, "-m", "autoscaler", "advise", "c.yaml", "t.csv", "--jobs", "2"]
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
+        while len(children := psutil.Process(process.pid).children()) < 2 and process.poll() is None:
+            time.sleep(0.02)
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 130
+    assert not any(child.is_running() for child in children)
+    assert not Path("c.advised.yaml").exists()
+
+
+def test_several_processes_give_the_answer_of_one():
+    write(BIG, hourly())
+    answer = advise("--price-file prices.csv --jobs 2", only="types")
+    assert (answer["changes"], answer["saving"]) == (["add small"], 0.75)
