@@ -39,6 +39,10 @@ nav:
   - Reference:
       - Config: reference/config.md
       - Commands: reference/commands.md
+      - Python: reference/python.md
+      - HTTP: reference/http.md
+      - Metrics: reference/metrics.md
+      - Formats: reference/formats.md
       - Benchmarks: reference/benchmarks.md
   - Developing:
       - Architecture: developing/architecture.md

@@ -1,4 +1,4 @@
-"""The examples in configs/ and in the manual are real."""
+"""The examples in configs/ and in the manual are real, and the reference is that of the present code."""
 
 import ast
 import re
@@ -11,10 +11,10 @@ import yaml
 
 from autoscaler.cli import app
 from autoscaler.config.demand_file import DemandFile
-from autoscaler.config.fields import validated
-from autoscaler.config.schema import ApiEntry, ConfigFile, HeadEntry, TypeEntry
+from autoscaler.config.fields import Section, validated
 from autoscaler.providers.aws.account.permissions import manual_policy
-from autoscaler.service.plugins import BUILT_IN, find_plugin, read_config
+from autoscaler.service.plugins import read_config
+from tools import reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -70,11 +70,26 @@ def test_shell_examples_name_commands_and_options_that_exist(text):
             assert {word.split("=")[0] for word in words if word.startswith("--")} <= known | {"--help"}
 
 
-def test_every_config_key_is_in_the_manual():
-    plugins = [find_plugin(role, name).Settings for role, names in BUILT_IN.items() for name in names]
-    manual = "\n".join(page.read_text() for page in PAGES)
-    keys = {key for schema in (ConfigFile, TypeEntry, HeadEntry, ApiEntry, *plugins) for key in schema.model_fields}
-    assert sorted(key for key in keys if not re.search(rf"[`.]{key}[`:]", manual)) == []
+@pytest.mark.parametrize("path", reference.PAGES, ids=lambda path: path.name)
+def test_the_reference_is_up_to_date(path):
+    is_current = path.read_text(encoding="utf-8") == reference.page_text(path)
+    assert is_current, f"docs/reference/{path.name} differs from the code; run `{reference.COMMAND}`"
+
+
+def test_the_reference_refuses_a_key_with_no_description():
+    class Settings(Section):
+        colour: str = "red"
+
+    with pytest.raises(reference.Undescribed, match=r"Settings\.colour has no description.*tools\.reference"):
+        reference.keys_table(Settings)
+
+
+def test_the_reference_has_every_metric():
+    """Some metrics exist only under a condition, which the generator's loop has to meet."""
+    named = re.findall(r'yield _\w+\(\s*"(\w+)"', (ROOT / "autoscaler/api/metrics.py").read_text())
+    page = (ROOT / "docs/reference/metrics.md").read_text()
+    assert named
+    assert [name for name in named if f"`autoscaler_{name}`" not in page] == []
 
 
 def test_the_manuals_policies_are_the_tables():

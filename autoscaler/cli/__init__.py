@@ -24,7 +24,7 @@ from autoscaler.cli.terminal import complain
 from autoscaler.model.errors import AutoscalerError, BadInput, describe_error
 
 app = typer.Typer(
-    help="Buys the cheapest mix of instance types that holds your cluster's work, and lets it go when idle.",
+    help="Launches the cheapest mix of instance types that holds your cluster's work, and terminates idle nodes.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

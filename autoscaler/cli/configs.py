@@ -15,20 +15,27 @@ from autoscaler.model.values import plural
 
 
 def init(
-    path: Annotated[Path, typer.Argument(metavar="FILE", help="Or -, to print it.")] = Path("autoscaler.yaml"),
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="The file to write, or - to print the config.")] = Path(
+        "autoscaler.yaml"
+    ),
     provider: Annotated[
-        str | None, typer.Option(metavar="NAME", help="local, aws, slurm or sge.  [default: local]")
+        str | None,
+        typer.Option(metavar="NAME", help="Where nodes come from: local, aws, slurm or sge.  [default: local]"),
     ] = None,
     engine: Annotated[
-        str | None, typer.Option(metavar="NAME", help="none, dask, ray, luigi or push.  [default: none]")
+        str | None,
+        typer.Option(metavar="NAME", help="What runs tasks: none, dask, ray, luigi or push.  [default: none]"),
     ] = None,
     name: Annotated[str | None, typer.Option(metavar="NAME", help="The cluster's name.  [default: my-cluster]")] = None,
     source: Annotated[
-        Path | None, typer.Option("--from", metavar="FILE", help="Carry over this jobqueue.yaml of dask-jobqueue.")
+        Path | None, typer.Option("--from", metavar="FILE", help="Convert this jobqueue.yaml of dask-jobqueue.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite the file if it exists.")] = False,
 ) -> None:
-    """Write a short, commented config to start from."""
+    """Write a short, commented config to start from.
+
+    On a terminal it asks for a provider or an engine that you leave out.
+    """
     from autoscaler.cli.starter import ENGINES, PROVIDERS, starter_config
 
     is_printed = str(path) == "-"
@@ -85,10 +92,20 @@ def _chosen(role: str, given: str | None, choices: list[str]) -> str:
 def validate(
     config: ConfigPath,
     online: Annotated[
-        bool, typer.Option("--online", help="Also ask the provider about all that would make a launch fail.")
+        bool,
+        typer.Option(
+            "--online",
+            help="Also ask the provider for everything that would make a launch fail, and warn about a head "
+            "that does not answer or a subnet with no route out.",
+        ),
     ] = False,
 ) -> None:
-    """Check a config, offline unless --online."""
+    """Check a config for mistakes.
+
+    It exits with 2 if `run` would refuse the config, or if files that the config names are missing. It says when a
+    config is valid only for `up`, or only for `plan` and `simulate`. It warns about an unsupported engine version,
+    `latest` images and AWS keys in commands.
+    """
     from autoscaler.api.access import exposure_warning
     from autoscaler.service.plugins import read_config
     from autoscaler.service.review import review
@@ -111,13 +128,18 @@ def validate(
 
 def types(
     config: Annotated[
-        Path | None, typer.Argument(metavar="CONFIG", help="Left out, the running loop's catalogue is shown.")
+        Path | None, typer.Argument(metavar="CONFIG", help="A config file. Without it, the running loop is asked.")
     ] = None,
     as_json: AsJson = False,
     online: Online = False,
     state_dir: StateDir = None,
 ) -> None:
-    """List the instance types, and the source of each figure."""
+    """List the instance types, with their sizes and prices.
+
+    It names the source of each size and price: `config`; `price_file`; `provider` (looked up, with --online or on an
+    earlier run); `measured` (a node joined with another size, which the ledger remembers); or `estimate` (a price from
+    the size alone, marked ~).
+    """
     from autoscaler.cli.catalogue import catalogue_text, described_types
 
     if config is None and (online or state_dir):
@@ -130,7 +152,11 @@ def types(
 
 
 def schema() -> None:
-    """Print the config's JSON Schema, for editors."""
+    """Print the config's JSON Schema, for editors.
+
+    The schema has the keys of the built-in providers and engines. It does not look into `node_config`, and checks
+    little of a Ray cluster file, so run `validate` too.
+    """
     from autoscaler.cli.json_schema import config_schema
 
     print(json.dumps(config_schema(), indent=2))

@@ -26,10 +26,14 @@ EXEC_SETTINGS = {"allow_interspersed_args": False}
 def up(
     config: ConfigPath,
     yes: Yes = False,
-    no_wait: Annotated[bool, typer.Option("--no-wait", help="Return once the head is launched.")] = False,
+    no_wait: Annotated[bool, typer.Option("--no-wait", help="Return as soon as the head is launched.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what it would do, and change nothing.")] = False,
 ) -> None:
-    """Start a cluster on AWS, or send edits to it."""
+    """Start a cluster on AWS, or send edits to it.
+
+    It lists what it will make in the account and the cost, asks, and then starts a head that runs the engine and the
+    loop.
+    """
     from autoscaler.service.heads import required_cluster, rollout_of
     from autoscaler.service.plugins import read_config
 
@@ -89,9 +93,15 @@ def _remember(cluster: "Cluster", head_id: str) -> "RemoteHead | None":
 
 def exec_(
     config: ConfigPath,
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", help="Words, or one line of shell in quotes.")],
+    command: Annotated[
+        list[str],
+        typer.Argument(metavar="-- COMMAND", help="A command and its arguments, or one line of shell in quotes."),
+    ],
 ) -> None:
-    """Run a command on the head, in the cluster's environment."""
+    """Run a command on the head, in the cluster's environment.
+
+    The exit status is the command's, or 255 if ssh fails.
+    """
     words = command[1:] if command[0] == "--" else command
     if not any(word.strip() for word in words):
         raise BadInput("expected a command, as in: autoscaler exec CONFIG -- python train.py")

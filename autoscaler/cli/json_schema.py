@@ -36,7 +36,10 @@ def config_schema() -> Json:
     own_dialect["properties"] = {}
     for role, names in BUILT_IN.items():
         settings = {name: definitions[_key(references[plugins[role, name], "validation"])] for name in names}
-        root["properties"][role] = _plugin_entry(role, names)
+        root["properties"][role] = {
+            "description": root["properties"][role]["description"],
+            **_plugin_entry(role, names),
+        }
         own_dialect["properties"][role] = {"allOf": [_if_chosen(name, each) for name, each in settings.items()]}
     for model in set(plugins.values()):
         del definitions[_key(references[model, "validation"])]
@@ -74,7 +77,6 @@ def _allow_empty_keys(definition: Json) -> None:
 def _plugin_entry(role: str, names: tuple[str, ...]) -> Json:
     known = {"enum": [*names, *sorted(entry_points(group=f"autoscaler.{role}s").names), "none"]}
     return {
-        "description": f"The {role}: its name alone, or a mapping of `type` and its own settings.",
         "anyOf": [{"type": "object", "properties": {"type": known}, "required": ["type"]}, known, {"type": "null"}],
     }
 

@@ -20,17 +20,28 @@ if TYPE_CHECKING:
 
 def run(
     config: ConfigPath,
-    port: Annotated[int | None, typer.Option(min=0, max=65535, metavar="N", help="The API's port.")] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, metavar="N", help="The API's port, in place of the config's api.port."),
+    ] = None,
     state_dir: StateDir = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what it would do, and change nothing.")] = False,
-    adopt: Annotated[bool, typer.Option("--adopt", help="Take over the instances of a lost state folder.")] = False,
+    adopt: Annotated[
+        bool, typer.Option("--adopt", help="Take over the cluster's instances after its state folder was lost.")
+    ] = False,
     record: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Append the demand that it sees to a file that simulate replays."),
+        typer.Option(metavar="FILE", help="Append the demand to this file, for `simulate` to replay."),
     ] = None,
-    log_format: Annotated[LogFormat, typer.Option(help="With json, each line is one object.")] = LogFormat.TEXT,
+    log_format: Annotated[
+        LogFormat, typer.Option(metavar="FORMAT", help="`text`, or `json` for one object on each line of the log.")
+    ] = LogFormat.TEXT,
 ) -> None:
-    """Run the loop, the API and the dashboard."""
+    """Run the loop, the API and the dashboard.
+
+    Stopping the loop leaves cloud nodes and batch jobs running, and the next start carries on with them. To terminate
+    them, use `down`.
+    """
     from autoscaler.service.runtime import Service, config_reader, resumed_reader
 
     log, is_json = log_to_stderr(log_format), log_format is LogFormat.JSON
@@ -74,7 +85,10 @@ def _greeting(service: "Service") -> list[str]:
 
 
 def demo() -> None:
-    """Watch it scale a Dask cluster on this machine."""
+    """Scale a Dask cluster on this machine up and back to zero.
+
+    It needs the `dask` extra, and no cloud account.
+    """
     if find_spec("distributed") is None:
         raise BadInput("the demo needs Dask: install hetero-autoscaler with its extra [dask]")
     from autoscaler.dask.demo import main
@@ -90,7 +104,7 @@ def down(
 ) -> None:
     """Stop the loop and terminate every instance.
 
-    Busy ones go too, and so does the head. The cluster's requests are cleared.
+    Busy instances and the head are terminated too, and the cluster's requests are cleared.
     """
     from autoscaler.service.plugins import read_for_ending
     from autoscaler.service.shutdown import Shutdown

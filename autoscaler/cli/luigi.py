@@ -16,7 +16,9 @@ PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 def luigid(
     context: typer.Context,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The port of the API and the web page.")] = 8082,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="The port of the API and the web page.")
+    ] = 8082,
 ) -> None:
     """Run Luigi's scheduler, with per-worker resources.
 
@@ -31,18 +33,34 @@ def luigid(
 def luigi_worker(
     context: typer.Context,
     resources: Annotated[
-        list[str], typer.Option(metavar="NAME=N,...", help="The pool, in the tasks' own units: cpu=8,memory=32.")
+        list[str],
+        typer.Option(metavar="NAME=N,...", help="The pool, in the units that the tasks use, such as cpu=8,memory=32."),
     ],
-    module: Annotated[list[str] | None, typer.Option(help="A module with the tasks; may be repeated.")] = None,
-    address: Annotated[str, typer.Option(help="Where `autoscaler luigid` listens.")] = "http://127.0.0.1:8082",
-    name: Annotated[str | None, typer.Option(help="The worker's id. [default: HOST-PID]")] = None,
+    module: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="A module with tasks, also looked for in the current folder. May be repeated."
+        ),
+    ] = None,
+    address: Annotated[
+        str, typer.Option(metavar="URL", help="The URL of `autoscaler luigid`.")
+    ] = "http://127.0.0.1:8082",
+    name: Annotated[str | None, typer.Option(metavar="ID", help="The worker's id. [default: HOST-PID]")] = None,
     processes: Annotated[
-        int | None, typer.Option("--processes", "--workers", min=1, help="Tasks at once. [default: one a unit]")
+        int | None,
+        typer.Option(
+            "--processes",
+            "--workers",
+            min=1,
+            metavar="N",
+            help="The most tasks at once. Raise it for tasks that take fractions of a unit. "
+            "[default: one for each unit of the pool, up to 1,024]",
+        ),
     ] = None,
 ) -> None:
-    """Run a Luigi assistant that brings its own pool of resources.
+    """Run a Luigi assistant with its own pool of resources.
 
-    Other options go to Luigi, such as --worker-timeout. SIGUSR1 lets its tasks finish, and then ends it.
+    Other options go to Luigi, such as --worker-timeout. On SIGUSR1 the assistant finishes its tasks and exits.
     """
     _require_luigi()
     from autoscaler.engines.luigi import assistant, rpc
@@ -62,8 +80,8 @@ def luigi_worker(
 def luigi_submit(context: typer.Context) -> None:
     """Submit Luigi tasks, and wait for the result.
 
-    It takes the arguments of `luigi`, runs no task itself, and ends with Luigi's summary and exit status.
-    Ctrl-C withdraws the tasks that have not started.
+    It takes the arguments of `luigi`, runs no task itself, and ends with Luigi's summary and exit status. Ctrl-C
+    withdraws the tasks that have not started.
     """
     if context.args in ([], ["-h"], ["--help"]):
         print(context.get_help())

@@ -24,9 +24,14 @@ _TRIAL_HEAD_LASTS = 2 * 3600.0
 
 def trial(
     config: ConfigPath,
-    type_name: Annotated[str | None, typer.Argument(metavar="TYPE", help="Left out, the cheapest.")] = None,
+    type_name: Annotated[
+        str | None, typer.Argument(metavar="TYPE", help="The instance type to boot. Without it, the cheapest.")
+    ] = None,
 ) -> None:
-    """Boot one node, see it join, show its log, and end it."""
+    """Test a config by booting one node.
+
+    It waits for the node to join, shows the node's log, and terminates the node.
+    """
     from autoscaler.cli.logs import log_to_stderr
     from autoscaler.service.heads import cluster_of
     from autoscaler.service.plugins import lacks_head, read_config
@@ -84,13 +89,16 @@ def _run_on_head(cluster: "Cluster", rollout: "Rollout", type_name: str) -> int:
 
 
 def logs(
-    node: Annotated[str, typer.Argument(metavar="NODE", help="A node's id, or head.")],
+    node: Annotated[str, typer.Argument(metavar="NODE", help="A node's id, or `head`.")],
     config: Annotated[
-        Path | None, typer.Option("--config", metavar="CONFIG", help="Ask this cluster's provider, and not the loop.")
+        Path | None,
+        typer.Option(
+            "--config", metavar="CONFIG", help="Read the log from this config's provider, which needs no running loop."
+        ),
     ] = None,
     state_dir: StateDir = None,
 ) -> None:
-    """Show a node's boot and worker log, also after it has gone."""
+    """Show a node's boot and worker log, even after it is gone."""
     if config is None and state_dir:
         raise BadInput("--state-dir goes with --config")
     text = _from_provider(node, config, state_dir) if config else _from_loop(node)

@@ -1,4 +1,4 @@
-"""`plan`."""
+"""The `plan` command."""
 
 import json
 from pathlib import Path
@@ -12,11 +12,14 @@ from autoscaler.cli.terminal import complain
 
 def plan(
     config: ConfigPath,
-    demand: Annotated[Path, typer.Argument(metavar="DEMAND", help="Demand and nodes, in YAML or JSON.")],
+    demand: Annotated[Path, typer.Argument(metavar="DEMAND", help="A YAML or JSON file of demand and existing nodes.")],
     as_json: AsJson = False,
     online: Online = False,
 ) -> None:
-    """Make one decision, offline."""
+    """Show what the loop would do for a demand file.
+
+    It makes one decision, and changes nothing. A plan with demand that cannot be placed still exits with 0.
+    """
     from autoscaler.service.offline import resolve_types
     from autoscaler.service.one_plan import decide_once
     from autoscaler.service.plugins import read_config

@@ -1,4 +1,4 @@
-"""`request`."""
+"""The `request` command."""
 
 import shlex
 from typing import Annotated
@@ -14,25 +14,43 @@ from autoscaler.model.values import parse_count, parse_duration
 
 
 def request(
-    cpus: Annotated[int | None, typer.Option(min=0, metavar="N", help="That many bundles of one CPU.")] = None,
+    cpus: Annotated[int | None, typer.Option(min=0, metavar="N", help="Ask for N bundles of one CPU.")] = None,
     bundle: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=N,...", help="Such as CPU=4,GPU=1. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="NAME=N,...", help="Ask for resources on one node, such as CPU=4,GPU=1. May be repeated."),
     ] = None,
     count: Annotated[
-        list[int] | None, typer.Option(min=1, metavar="N", help="How many: one for all bundles, or for each.")
+        list[int] | None,
+        typer.Option(
+            min=1, metavar="N", help="How many of each bundle. Give it once, or once for each --bundle. [default: 1]"
+        ),
     ] = None,
     label: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A selector for the bundles, such as team=ml.")
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE", help="A label that the bundles' nodes must have, such as team=ml. May be repeated."
+        ),
     ] = None,
-    name: Annotated[str, typer.Option(metavar="NAME", help="It replaces the request of this name.")] = DEFAULT_REQUEST,
-    ttl: Annotated[str | None, typer.Option(metavar="TIME", help="It lapses after this long, such as 10m.")] = None,
-    priority: Annotated[int, typer.Option(metavar="N", help="Under a limit, the higher is served first.")] = 0,
-    movable: Annotated[bool, typer.Option("--movable", help="Its nodes may be replaced by spot.")] = False,
-    wait: Annotated[bool, typer.Option("--wait", help="Return once ready nodes cover it.")] = False,
-    timeout: Annotated[str | None, typer.Option(metavar="TIME", help="The longest that --wait waits.")] = None,
+    name: Annotated[
+        str, typer.Option(metavar="NAME", help="The request's name. It replaces an earlier request of that name.")
+    ] = DEFAULT_REQUEST,
+    ttl: Annotated[
+        str | None, typer.Option(metavar="TIME", help="The request expires after this time, such as 10m.")
+    ] = None,
+    priority: Annotated[int, typer.Option(metavar="N", help="At a limit, higher priorities are served first.")] = 0,
+    movable: Annotated[
+        bool, typer.Option("--movable", help="With no engine, let spot nodes replace the request's on-demand nodes.")
+    ] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until ready nodes cover the request.")] = False,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Make --wait fail after this time. The request still stands.")
+    ] = None,
     clear: Annotated[bool, typer.Option("--clear", help="Clear the request.")] = False,
 ) -> None:
-    """Ask the running loop for capacity."""
+    """Ask the running loop for capacity, or clear a request.
+
+    Running tasks count toward a request. It stands until you clear or replace it, or its --ttl passes.
+    """
     written, counts = bundle or [], count or [1]
     if clear == (cpus is not None or bool(written)):
         raise BadInput("expected either --cpus or --bundle, or else --clear")

@@ -1,4 +1,4 @@
-"""`pause`, `resume`, `drain` and `protect`: a person steps in."""
+"""The `pause`, `resume`, `drain` and `protect` commands."""
 
 from typing import Annotated
 from urllib.parse import quote
@@ -9,28 +9,39 @@ from autoscaler.cli.terminal import printable
 from autoscaler.client.connection import NotFound, connect
 from autoscaler.model.errors import BadInput
 
-Node = Annotated[str, typer.Argument(metavar="NODE", help="Its id, as status prints it.")]
+Node = Annotated[str, typer.Argument(metavar="NODE", help="The node's id, as `status` prints it.")]
 
 
 def pause() -> None:
-    """Launch nothing and let nothing go, until resume."""
+    """Stop launching and terminating nodes, until `resume`.
+
+    Running nodes keep costing money. Broken instances, drains under way and drains that you order are still terminated.
+    A pause survives a restart of the loop.
+    """
     connect().call("POST", "/v1/pause")
     print("paused: nothing is launched or let go until `autoscaler resume`, and running nodes go on costing money")
 
 
 def resume() -> None:
-    """End a pause."""
+    """Let a paused loop launch and terminate nodes again."""
     connect().call("POST", "/v1/resume")
     print("resumed")
 
 
-def drain(node: Node, undo: Annotated[bool, typer.Option("--undo", help="Call the drain off.")] = False) -> None:
-    """Close a node to new work, and terminate it once idle."""
+def drain(node: Node, undo: Annotated[bool, typer.Option("--undo", help="Cancel the drain.")] = False) -> None:
+    """Terminate a node once its work is done.
+
+    Meanwhile the node takes no new work, if the engine can arrange that safely. It is replaced if it is still needed.
+    With no engine it is terminated at once.
+    """
     _order(node, "drain", undo)
 
 
 def protect(node: Node, undo: Annotated[bool, typer.Option("--undo", help="End the protection.")] = False) -> None:
-    """Keep a node up, idle or not."""
+    """Keep a node up, even when it is idle.
+
+    `drain`, `down`, `max_blind_time` and the provider can still terminate it.
+    """
     _order(node, "protect", undo)
 
 

@@ -1,4 +1,4 @@
-"""What the cluster has, and what it could have, whatever its engine."""
+"""`get_capacity`: what the cluster has, and what it could have within its limits."""
 
 import math
 from collections.abc import Mapping
@@ -14,13 +14,13 @@ T = TypeVar("T", "Nodes", "Offer")
 
 
 def get_capacity() -> "Capacity":
-    """The running loop's view, as of its last tick."""
+    """Asks the running loop what the cluster has and could have, as of its last tick."""
     return Capacity(connect().call("GET", "/v1/capacity"))
 
 
 @dataclass(frozen=True)
 class Nodes:
-    """`count` nodes that are alike. `type` is empty for those that the loop did not launch."""
+    """A group of `count` equal nodes in `Capacity.nodes`. `type` is empty for nodes that the loop did not launch."""
 
     type: str
     state: str
@@ -32,7 +32,7 @@ class Nodes:
 
 @dataclass(frozen=True)
 class Offer:
-    """A type that the config's limits allow. `more` could be bought now; None is no limit."""
+    """A type in `Capacity.types`. `more` is how many more nodes of it the limits allow now, or None for no limit."""
 
     name: str
     resources: dict[str, float]
@@ -43,7 +43,11 @@ class Offer:
 
 
 class Capacity:
-    """Made by `get_capacity`. `more_nodes` and `more_hourly_cost` are what the cluster's limits leave, or None."""
+    """What the cluster has and could have, as `get_capacity` returns it. Amounts are by resource, memory in bytes.
+
+    `nodes` is a tuple of `Nodes`, and `types` a tuple of `Offer`. `more_nodes` and `more_hourly_cost` are what the
+    cluster's limits leave, or None where there is no limit.
+    """
 
     def __init__(self, described: Mapping[str, Any]) -> None:
         self.nodes = tuple(_read(Nodes, entry) for entry in described["nodes"])
@@ -55,29 +59,30 @@ class Capacity:
 
     @property
     def total(self) -> dict[str, float]:
-        """Of the nodes that are ready, the head among them."""
+        """All resources of the ready nodes, including the head."""
         return self._summed("total", ready=True)
 
     @property
     def free(self) -> dict[str, float]:
+        """The unused resources of the ready nodes."""
         return self._summed("free", ready=True)
 
     @property
     def booting(self) -> dict[str, float]:
-        """Of the nodes that are bought and not ready yet."""
+        """The resources of the nodes that are launched and not ready yet."""
         return self._summed("total", ready=False)
 
     @property
     def obtainable(self) -> dict[str, float]:
-        """For each resource alone, how much more the limits let us buy; infinite without a limit.
+        """How much more of each resource, taken alone, the limits allow; infinite where there is no limit.
 
-        That much can be had. Under a cost limit, a cleverer mix of types may reach a little more.
+        Under a cost limit this is a lower bound: another mix of types may reach a little more.
         """
         names = {name for offer in self.types for name in offer.resources}
         return {name: min(self._most(name), self._more_resources.get(name, math.inf)) for name in sorted(names)}
 
     def can_fit(self, bundle: Mapping[str, float | str], labels: Mapping[str, str] | None = None) -> bool:
-        """Whether one node, present or to be bought, could ever hold the bundle."""
+        """Whether one node, running or still to be launched, could ever hold the bundle. `labels` is a selector."""
         shape = Shape(Resources.parse(bundle), Selector.parse(labels))
         sizes = [(nodes.total, nodes.labels) for nodes in self.nodes]
         sizes += [

@@ -1,4 +1,4 @@
-"""`request_resources`, and the handle that it returns."""
+"""`request_resources`, and the `ResourceRequest` that it returns."""
 
 import logging
 import threading
@@ -27,7 +27,7 @@ log = logging.getLogger("autoscaler")
 
 
 class InfeasibleRequest(AutoscalerError):
-    """The request can never be met with the present config."""
+    """The request can never be met with the present config. The message says why."""
 
 
 def request_resources(
@@ -40,20 +40,29 @@ def request_resources(
     priority: int = 0,
     movable: bool = False,
 ) -> "ResourceRequest":
-    """Asks for a cluster whose total capacity holds `num_cpus` bundles of one CPU and `bundles` besides.
+    """Asks the running loop for capacity, whether or not there is work for it.
 
-    It replaces the request of the same `name`, and with nothing asked for, clears it. It stands until then, or with a
-    `ttl`, until it has gone that long without being renewed. As a `with` block it is renewed inside the block,
-    released on leaving it, and lapses if the process dies.
+    `num_cpus` asks for that many bundles of one CPU. `bundles` asks for more, such as `[{"GPU": 1}] * 8`; each must fit
+    on one node. `bundle_label_selectors` has one selector for each of `bundles`, such as `{"team": "in(ml,infra)"}`.
+    Running tasks count toward a request.
 
-    With no engine to say what is busy, only a `movable` request's nodes are replaced by spot while it stands.
+    The call replaces the request of the same `name`, and a call that asks for nothing clears it. Without a `ttl` the
+    request stands until then. With a `ttl` it expires unless it is renewed within that time; after a restart of the
+    loop, you get one more `ttl` to renew it.
+
+    When a limit leaves too little for all, the higher `priority` is served first. With no engine, the request's
+    on-demand nodes are replaced by spot nodes only if it is `movable`.
     """
     wanted = parse_bundles(num_cpus, bundles, bundle_label_selectors)
     return ResourceRequest(wanted, name, ttl, priority, movable)
 
 
 class ResourceRequest:
-    """Made by `request_resources`."""
+    """A standing request, as `request_resources` returns it.
+
+    In a `with` block the request is renewed in the background, and released at the end. Its `ttl` is then 60 seconds
+    unless you gave one, so it expires if your process dies.
+    """
 
     def __init__(self, bundles: Bundles, name: str, ttl: Seconds | None, priority: int, movable: bool = False) -> None:
         self.name = _argument("name", parse_name, name)
@@ -70,13 +79,14 @@ class ResourceRequest:
 
     @property
     def ready(self) -> bool:
-        """Whether ready nodes cover it now."""
+        """Whether ready nodes cover the request now."""
         return bool(self._state()["state"] == "met")
 
     def wait(self, timeout: Seconds | None = None) -> None:
-        """Returns once ready nodes cover it, renewing it meanwhile.
+        """Returns once ready nodes cover the request, and renews it meanwhile.
 
-        Raises InfeasibleRequest at once if it can never be met, and TimeoutError, with what it is waiting for.
+        Raises `InfeasibleRequest` at once if the request can never be met, and after `timeout` a `TimeoutError` that
+        says what it waits for. Either way the request still stands.
         """
         limit = None if timeout is None else _argument("timeout", parse_duration, _seconds(timeout))
         started = reached_at = time.monotonic()
@@ -103,12 +113,15 @@ class ResourceRequest:
         bundles: Sequence[Bundle] | None = None,
         bundle_label_selectors: Sequence[Mapping[str, str]] | None = None,
     ) -> Self:
-        """Asks for this instead, and keeps the present nodes until it is met. `ready` and `wait` tell when that is."""
+        """Changes what is requested, and keeps the present nodes until the new request is met.
+
+        The limits must have room for both. `ready` and `wait` tell when the new request is met.
+        """
         self._put(parse_bundles(num_cpus, bundles, bundle_label_selectors), resize=True)
         return self
 
     def renew(self) -> None:
-        """Starts the ttl over."""
+        """Restarts the `ttl`. Does not touch a request that has replaced this one."""
         with self._changing:
             if not self._bundles:
                 return
@@ -122,7 +135,7 @@ class ResourceRequest:
                 self._put(self._bundles, if_absent=True)
 
     def release(self) -> None:
-        """Clears it, unless another request has taken its name since."""
+        """Clears the request. Does not touch a request that has replaced this one."""
         with self._changing:
             if self._bundles:
                 self._call("DELETE", self._path, query={"revision": self._revision})

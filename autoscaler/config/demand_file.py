@@ -1,4 +1,4 @@
-"""The demand file that `autoscaler plan` decides on."""
+"""Reads the demand file of `autoscaler plan`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,13 +21,20 @@ from autoscaler.model.lifecycle import State
 
 
 class GangEntry(BundleList):
+    """Bundles that are useful only if all of them get room, such as a placement group."""
+
     name: Name | None = None
+    """The gang's name in plans and explanations. Default: made from its index."""
     strategy: Annotated[Strategy, BeforeValidator(lambda text: str(text).upper())] = Strategy.PACK
+    """`STRICT_PACK` puts all bundles on one node, and `STRICT_SPREAD` each on a different node. `PACK` uses fewer nodes
+    where that costs no more. `SPREAD` launches no extra nodes in order to spread.
+    """
     priority: Priority = 0
+    """When a limit leaves too little for all, higher priorities are served first."""
     placed_on: Annotated[list[Name], Field(fail_fast=True)] = []
-    """The nodes that hold its other bundles already."""
+    """The ids of nodes that already hold other bundles of the gang. `STRICT_SPREAD` avoids them."""
     same: Name | None = None
-    """A label, such as zone, in which all of its nodes must agree."""
+    """A label, such as `zone`, that must have the same value on all of the gang's nodes."""
 
     def gang(self, name: str) -> Gang:
         return Gang(name, self.strategy, self.listed(), self.priority, frozenset(self.placed_on), self.same or "")

@@ -1,4 +1,4 @@
-"""The parts that schemas are made of, and the one message that a wrong value gets."""
+"""The value types that the schemas share, and the conversion of pydantic's errors to one message."""
 
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, TypeVar
@@ -73,11 +73,14 @@ class Section(BaseModel):
 
 
 class BundleEntry(Section):
+    """A number of equal bundles. A bundle is a set of resources that must be on one node."""
+
     resources: Amounts
-    """What one bundle needs, all on one node."""
+    """What one bundle needs, such as `{CPU: 4, GPU: 1}`."""
     count: Count = 1
+    """The number of such bundles."""
     labels: LabelSelector = Field(default_factory=Selector)
-    """The labels that its node must have: value, !value, in(a,b) or !in(a,b)."""
+    """The labels that the bundle's node must have, each as `value`, `!value`, `in(a,b)` or `!in(a,b)`."""
 
     @property
     def shape(self) -> Shape:
@@ -85,7 +88,10 @@ class BundleEntry(Section):
 
 
 class DemandEntry(BundleEntry):
+    """A number of equal bundles that wait for room."""
+
     priority: Priority = 0
+    """When a limit leaves too little for all, higher priorities are served first."""
 
 
 BundleEntries = Annotated[list[BundleEntry], Field(max_length=limits.MAX_SHAPES, fail_fast=True)]

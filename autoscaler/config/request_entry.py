@@ -16,9 +16,9 @@ _ONE_CPU = Shape(Resources({CPU: UNIT}))
 
 class BundleList(Section):
     bundles: Annotated[list[Amounts], Field(max_length=limits.MAX_LISTED_BUNDLES, fail_fast=True)] = []
-    """One entry for each bundle."""
+    """The resources of each bundle, one entry for each, such as `[{GPU: 1}, {GPU: 1}]`."""
     bundle_label_selectors: Annotated[list[LabelSelector], Field(fail_fast=True)] = []
-    """One selector for each of `bundles`."""
+    """One label selector for each of `bundles`."""
 
     @model_validator(mode="after")
     def _one_selector_a_bundle(self) -> Self:
@@ -35,13 +35,15 @@ class BundleList(Section):
 
 class RequestEntry(BundleList):
     name: Name = DEFAULT_REQUEST
+    """The request's name. A request replaces the earlier one of the same name."""
     num_cpus: Count = 0
-    """That many bundles of one CPU."""
+    """Asks for this many bundles of one CPU."""
     shapes: BundleEntries = []
-    """Bundles with a count each, which is shorter than listing them."""
+    """Bundles with a `count` and `labels` each, which is shorter than listing them in `bundles`."""
     priority: Priority = 0
+    """When a limit leaves too little for all, higher priorities are served first."""
     movable: bool = False
-    """With no engine, its nodes may be replaced by cheaper ones while they run."""
+    """With no engine, whether the request's on-demand nodes may be replaced by spot nodes while it stands."""
 
     def request(self, name: str | None = None) -> Request:
         shapes = [(_ONE_CPU, self.num_cpus), *self.listed(), *((entry.shape, entry.count) for entry in self.shapes)]

@@ -1,4 +1,4 @@
-"""The keys of the config file. Their docstrings become the JSON Schema's descriptions."""
+"""The keys of the config file. Their docstrings are the descriptions in `autoscaler schema` and in the manual."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -54,46 +54,66 @@ IdleTimeout = Annotated[float | Literal["auto"], read_by(_parse_idle_timeout, Wr
 
 
 class TypeEntry(Section):
+    """One entry of `available_instance_types`: a kind of node that the loop may launch."""
+
     provider: Name | None = None
-    """Which of `providers` it comes from, where there are several."""
+    """The name in `providers` that sells this type. Default: the only provider."""
     resources: Annotated[dict[str, int], read_by(parse_amounts, WrittenAmounts)] = {}
-    """What one node offers. On aws, what is left out is looked up."""
+    """What one node offers, such as `{CPU: 4, memory: 16GiB}`. Amounts are taken as written, with nothing deducted. On
+    aws, the amounts that you leave out are looked up.
+    """
     price: Price | None = None
-    """Dollars an hour. Left out, it is looked up or estimated."""
+    """Dollars an hour for one node. Outside a cloud, use it as a relative weight: cheaper types are launched first.
+    Default: looked up, or else estimated.
+    """
     spot_price: Price | None = None
-    """Dollars an hour on the spot market."""
+    """Dollars an hour for one spot node. Default: looked up, or else the on-demand price."""
     min_workers: Count = 0
-    """Nodes of this type that are always up."""
+    """The number of nodes of this type that stay up, with or without work."""
     max_workers: Count | None = None
-    """The most nodes of this type."""
+    """The most nodes of this type. For an entry that stands for many types, it limits each of them separately. Default:
+    no limit.
+    """
     total_max_workers: Count | None = None
-    """For an entry that stands for many types, the most nodes of all of them together."""
+    """For an entry that stands for many types, the most nodes of all those types together. Default: no limit."""
     prepaid: Count = 0
-    """On-demand nodes of this type that are paid for whether they run or not. They are filled first."""
+    """The number of on-demand nodes of this type that you pay for whether they run or not. The loop treats them as
+    free, so it uses them first.
+    """
     labels: Labels = {}
-    """For label selectors."""
+    """Labels that work can select, such as `{team: ml}`. Every node also has `instance-type` and, where they are known,
+    `provider`, `region`, `zone` and `market`.
+    """
     dedicated: bool = False
-    """Buy it only for work that needs what it alone offers, or that selects it by a label."""
+    """Launch this type only for work that no other type can hold, or that selects it by a label."""
     processes: Annotated[int, read_by(lambda value: parse_count(value, least=1), int | str)] | None = None
-    """With Dask, the worker processes on one node. Overrides the engine's."""
+    """With Dask, the number of worker processes on one node. Default: `engine.processes`."""
     idle_timeout: IdleTimeout | None = None
-    """Overrides the cluster's."""
+    """How long a node of this type may be idle before it is drained. Default: the cluster's."""
     join_timeout: PositiveDuration | None = None
-    """Overrides the cluster's."""
+    """How long a node of this type may take to join before it is replaced. Default: the cluster's."""
     queue_timeout: Duration | None = None
-    """Once a job has waited in a batch queue for this long, the next cheapest type is bought for its work."""
+    """Once a job of this type has waited this long in a batch queue, the next cheapest type is launched for its work.
+    Default: no limit.
+    """
     node_config: dict[str, Any] = {}
-    """The provider's own parameters."""
+    """Launch parameters for the provider: those of EC2's RunInstances on aws, and the job's keys (`queue`, `walltime`
+    and so on) on slurm and sge.
+    """
     setup_commands: Texts = ()
-    """Shell commands that a node runs before it joins, after the cluster's."""
+    """Shell commands that a node of this type runs after the cluster's `setup_commands`, in the shell that then starts
+    the worker. If a command fails, the node ends.
+    """
     install_engine: bool | None = None
-    """Overrides the cluster's."""
+    """Whether nodes of this type get Python and the engine before their set-up commands. Default: the cluster's."""
     market: Annotated[tuple[Market, ...], read_by(_parse_markets, str | list[str])] | None = None
-    """spot, on-demand or both."""
+    """How this type is bought: `spot`, `on-demand` or `both`. Default: `on-demand`."""
     subnets: Texts = ()
-    """The subnets to launch in; a zone that is out of stock gives way to the next."""
+    """The subnets to launch in. When one zone is out of stock, the next is tried. Default: the provider's."""
     match: dict[str, Any] | None = None
-    """On aws: bounds on CPU, memory, GPU and architecture. The entry stands for every type within them."""
+    """On aws, makes the entry stand for every EC2 type within these bounds on `CPU`, `memory`, `GPU` and
+    `architecture`, such as `{GPU: 1, memory: [32GiB, 128GiB]}`.
+    """
 
     @model_validator(mode="after")
     def _minimum_within_maximum(self) -> Self:
@@ -103,22 +123,24 @@ class TypeEntry(Section):
 
 
 class HeadEntry(Section):
+    """The machine that `autoscaler up` launches on AWS. `head: m6i.xlarge` is short for its `instance_type`."""
+
     instance_type: Name = "m6i.large"
-    """The head's EC2 type."""
+    """The head's EC2 type. The head is always on-demand."""
     price: Price | None = None
-    """Dollars an hour. Left out, it is looked up."""
+    """Dollars an hour. `status` shows the head's cost separately, and it counts toward no limit. Default: looked up."""
     runs_tasks: bool = False
-    """With Ray, the head offers its own CPUs and GPUs to tasks."""
+    """With Ray, whether tasks may use the head's own CPUs and GPUs."""
     resources: Annotated[dict[str, int], read_by(parse_amounts, WrittenAmounts)] = {}
-    """With Ray, what the head offers to tasks, key by key over what runs_tasks gives."""
+    """With Ray, what the head offers to tasks. Each amount overrides the one that `runs_tasks` gives."""
     labels: Labels = {}
-    """With Ray, for label selectors."""
+    """With Ray, the head's labels, which work can select."""
     node_config: dict[str, Any] = {}
-    """The provider's own parameters."""
+    """Parameters of EC2's RunInstances for the head."""
     setup_commands: Texts = ()
-    """Shell commands that the head runs once, after the cluster's."""
+    """Shell commands that the head runs once, after the cluster's `setup_commands`."""
     install_engine: bool | None = None
-    """Overrides the cluster's."""
+    """Whether the head gets Python and the engine before its set-up commands. Default: the cluster's."""
 
     @model_validator(mode="before")
     @classmethod
@@ -127,7 +149,7 @@ class HeadEntry(Section):
 
 
 class PluginEntry(Section):
-    """A provider or an engine. Its other keys are the plug-in's own."""
+    """A provider or an engine: its `type`, and the settings of that plug-in."""
 
     model_config = ConfigDict(extra="allow")
     type: Name
@@ -139,93 +161,127 @@ class PluginEntry(Section):
 
 
 class ApiEntry(Section):
+    """Where the loop serves its HTTP API and the dashboard."""
+
     host: Name = "127.0.0.1"
-    """The address to listen on."""
+    """The address to listen on. With any other than loopback, set `tls_cert` too."""
     port: Annotated[Count, Field(le=65535)] | None = None
-    """Left out, the port of the last run, or any free one."""
+    """The port to listen on. Default: the last run's, or else any free port."""
     tls_cert: str | None = None
-    """A PEM certificate file, to serve HTTPS."""
+    """A PEM certificate file. With it, the API serves HTTPS."""
     tls_key: str | None = None
-    """Its private key, unless the certificate file holds it."""
+    """The certificate's private key file, unless `tls_cert` holds the key too."""
     public_url: Name | None = None
-    """Where nodes reach the API, if that differs from where it listens."""
+    """The URL at which nodes reach the API, if that differs from where it listens."""
 
 
 class ConsolidationEntry(Section):
+    """Moving work to cheaper nodes. Only work that you have marked movable is moved."""
+
     enabled: bool = False
-    """Act on savings, for work that is marked movable. They are reported either way."""
+    """Whether the loop moves work to save money. `status` reports the possible savings either way."""
     max_nodes: Count = 1
-    """The disruption budget: the most nodes that are being emptied at once."""
+    """The most nodes that are being emptied at once."""
 
 
 class ConfigFile(Section):
+    """The keys at the top of the file."""
+
     ignores_x_keys = True
     cluster_name: Name = "default"
-    """Tags the cluster's instances and names its state folder."""
+    """Tags the cluster's instances and names its state folder. Up to 63 letters, digits, `.`, `-` and `_`."""
     max_workers: Count | None = None
-    """The most nodes, all types together."""
+    """The most nodes of all types together, in any state. Default: no limit."""
     max_hourly_cost: Price | None = None
-    """The most dollars an hour, all types together."""
+    """The most dollars an hour for all nodes together. On aws, `run` needs this key or `max_workers`. Default: no
+    limit.
+    """
     max_resources: Annotated[dict[str, int], read_by(parse_amounts, WrittenAmounts)] = {}
-    """The most of each resource, all nodes together."""
+    """The most of each resource on all nodes together, such as `{GPU: 8}`. Default: no limit."""
     multi_region: bool = False
-    """Whether nodes may be bought in several regions at once for work that selects none."""
+    """Whether nodes may run in several regions at once, for work that does not select a region."""
     idle_timeout: IdleTimeout = "auto"
-    """How long a node may idle before it is drained. auto adapts it, and turns the other cost-saving policies on."""
+    """How long a node may be idle before it is drained and terminated. `auto` starts at 5 minutes, adapts to the
+    workload, and turns on the other policies that lower the bill.
+    """
     interval: PositiveDuration = 5.0
-    """The time between decisions."""
+    """The time between two ticks of the loop. Each tick makes one decision."""
     join_timeout: PositiveDuration = 600.0
-    """A node that has not joined by then is replaced."""
+    """A node that has not joined the engine within this time is replaced. Time in a batch queue does not count."""
     silence_timeout: PositiveDuration = 300.0
-    """A node that the engine has not heard from for this long is replaced."""
+    """A node that the engine has not listed for this long is replaced."""
     drain_timeout: PositiveDuration = 600.0
-    """A drain that has no answer by then is called off, and the node stays."""
+    """A drain that the engine has not answered within this time is cancelled, and the node stays."""
     settle_time: Duration = 180.0
-    """How long after joining a node's resources are taken as a measurement."""
+    """How long after a node joins the resources that it reports are taken as its real size."""
     max_blind_time: PositiveDuration | None = None
-    """Once the engine has been silent for this long, every node is terminated, busy or not."""
+    """Once the engine has not answered for this long, every node is terminated, busy or not. Default: never."""
     spot_wait: Duration = 0.0
-    """How long to wait for spot stock before buying the next cheapest."""
+    """How long to wait for spot stock before launching the next cheapest choice."""
     return_to_spot: bool = True
-    """Whether on-demand nodes are replaced by spot once there is stock again."""
+    """Whether on-demand nodes are replaced by spot nodes once spot is in stock again."""
     upscaling_speed: Annotated[float, read_by(_parse_speed, WrittenNumber)] | None = None
-    """The most nodes booting at once, as a multiple of those that are ready, and at least 5. Requests bypass it."""
+    """The most nodes that boot at once, as a multiple of the ready nodes. At least 5 may always boot, and requests are
+    not limited. Default: no limit.
+    """
     headroom: BundleEntries = []
-    """Bundles that are kept free, so that the next task does not wait for a boot."""
+    """Room that is kept free, so that the next task does not wait for a boot, such as `[{resources: {GPU: 1}, count:
+    2}]`.
+    """
     max_replacing: Count = 3
-    """How many nodes are replaced at once after an edit to their launch parameters; 0 replaces none."""
+    """How many nodes are replaced at once after you edit their launch parameters. 0 replaces none."""
     consolidation: ConsolidationEntry = Field(default_factory=ConsolidationEntry)
+    """Whether movable work is moved to cheaper nodes. Default: off."""
     price_file: str | None = None
-    """A CSV file of prices, relative to this file."""
+    """A file of prices by type, in CSV, YAML or JSON. The path is relative to the config."""
     setup_commands: Texts = ()
-    """Shell commands that every node runs before it joins."""
+    """Shell commands that every node runs before it joins. They are not kept secret."""
     head: HeadEntry | None = None
-    """On aws, the machine that `up` launches to run the engine's head or scheduler, and the loop."""
+    """On aws, the machine that `up` launches to run the loop and the engine's head or scheduler."""
     files: dict[Destination, str] = {}
-    """On aws, files and folders for every node: by their path there, their path here, relative to this file."""
+    """On aws, files and folders to copy to the head and every node, as `{PATH_THERE: PATH_HERE}`. Paths here are
+    relative to the config. At most 100,000 files.
+    """
     files_exclude: Texts = (".git", "__pycache__", ".venv", ".ssh", ".aws")
-    """What is left out of `files`, as patterns of .gitignore."""
+    """What to leave out of `files`, as .gitignore patterns. Setting it replaces the default list. Everything else is
+    sent, a `.env` file too.
+    """
     files_exclude_from: Texts = ()
-    """Names of files such as .gitignore, whose patterns hold in the folder that they are in."""
+    """Names of files with more such patterns, such as `.gitignore`. The patterns apply in the folder that holds the
+    file.
+    """
     synced_files: Annotated[tuple[Destination, ...], BeforeValidator(as_list, list[str] | str)] = ()
-    """On aws, paths on the loop's machine that workers get a copy of, if they exist."""
+    """On aws, paths on the loop's machine. A worker gets a copy of those that exist when it is launched."""
     workdir: Destination = "~"
-    """On aws, the folder in which workers and `exec` run."""
+    """On aws, the folder in which workers and `exec` run. Set-up commands run in the home folder."""
     packages: Packages = ()
-    """On aws, Python packages for every node, beside the engine: a list, or a requirements file."""
+    """On aws, Python packages to install on every node beside the engine: a list such as `[pandas==2.2.3]`, or a
+    requirements file.
+    """
     python: PythonVersion | None = None
-    """The version of Python that `up` gives the head, such as "3.12". Left out, this machine's."""
+    """The version of Python that `up` installs on the head, such as `"3.12"`. Default: this machine's minor version."""
     install_engine: bool | None = None
-    """On aws, whether nodes get Python and the engine before their set-up commands. Left out, only with none."""
+    """On aws, whether nodes get Python and the engine before their set-up commands. Default: only if they have no
+    set-up commands.
+    """
     mirrors: Mirrors = Field(default_factory=Mirrors)
-    """Where nodes download from, if their image does not say."""
+    """Where nodes download Python and packages from. Default: the image's own settings."""
     api: ApiEntry = Field(default_factory=ApiEntry)
+    """Where the loop serves its HTTP API and the dashboard. Default: loopback."""
     provider: PluginEntry | None = None
+    """Where nodes come from: `aws`, `local`, `sge` or `slurm`. Write the name alone, or a mapping of `type` and that
+    provider's settings. `plan` and `simulate` need no provider.
+    """
     providers: dict[Name, PluginEntry] = {}
-    """Several providers, by name. `provider` is the short form for one."""
+    """Several providers, each under a name of your choice, in place of `provider`."""
     engine: PluginEntry | None = None
+    """What runs the tasks: `dask`, `luigi`, `push` or `ray`. Write the name alone, or a mapping of `type` and that
+    engine's settings. With no engine, only requests, minimums and headroom launch nodes.
+    """
     available_instance_types: Annotated[dict[Name, TypeEntry], Field(max_length=limits.MAX_TYPES)]
-    """The catalogue, by name."""
+    """The types of node that the loop may launch, by name. On aws the name is the EC2 type, unless
+    `node_config.InstanceType` gives one.
+    """
 
     @field_validator("cluster_name")
     @classmethod

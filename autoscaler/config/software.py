@@ -114,9 +114,11 @@ _Mirror = Annotated[str, read_by(_parse_mirror, str)]
 
 
 class Mirrors(Section):
+    """Your own site's download servers, for nodes that cannot or should not use the public ones."""
+
     pypi: _Mirror | None = None
-    """An index of Python packages, as for pip's --index-url."""
+    """The URL of an index of Python packages, as for pip's `--index-url`."""
     conda: _Mirror | None = None
-    """A copy of the conda-forge channel, for Python itself."""
+    """The URL of a copy of the conda-forge channel, from which Python itself may be installed."""
     python: _Mirror | None = None
-    """A copy of uv's Python builds, as for UV_PYTHON_INSTALL_MIRROR."""
+    """The URL of a copy of uv's Python builds, as for `UV_PYTHON_INSTALL_MIRROR`."""

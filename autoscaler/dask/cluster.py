@@ -41,11 +41,16 @@ _UNSET: Any = object()
 
 
 class HeterogeneousCluster(Cluster):  # type: ignore[misc]
-    """Dask workers of several instance types. Until `scale` or `adapt` is called, it adapts within the config's limits.
+    """A Dask cluster with workers of several instance types, which runs the loop inside your program.
 
-    `config` is a config file or the same as a dict; its engine may be left out. Unless the engine has an address, a
-    scheduler is started here, listening on `host`. `name` stands in for the config's cluster_name, and `interface`,
-    `scheduler_options` and `scheduler_file` for the engine's keys. `n_workers` is a first `scale`.
+    Until you call `scale` or `adapt`, it follows the load within the config's limits. `config` is the path of a config
+    file, or the same as a dict; its `engine` may be left out. Unless the engine has an `address`, a scheduler is
+    started on this machine, and listens on `host`.
+
+    `name` overrides `cluster_name`, and is refused if it is in use. With no name anywhere, clusters are called
+    `default`, `default-2` and so on. `interface`, `scheduler_options` and `scheduler_file` override the engine's keys.
+    `n_workers` is the same as a first call of `scale`. `state_dir` is the state folder, which also holds the
+    scheduler's log.
     """
 
     def __init__(
@@ -102,10 +107,14 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
         cores: int | None = None,
         memory: str | int | None = None,
     ) -> None:
-        """Has `n` workers of one type, or enough nodes of it for `jobs`, `cores` and `memory`. A job is a node.
+        """Sets the number of workers to `n`, or to enough for `jobs`, `cores` and `memory`. A job is a node.
 
-        With no type, has that much of the default type and none of any other. As in Dask, an adaptive cluster gets
-        there and then adapts again; any other stays so. Busy nodes finish first.
+        With `instance_type`, only that type changes, and types that you never scaled stay at their `min_workers`.
+        Without it, the workers are of the default type, and other types go to zero. The default type is the one named
+        `default`, or else the cheapest that is not dedicated.
+
+        Busy nodes finish their tasks before they go. As in Dask, a cluster on which you have called `adapt` reaches
+        this size and then adapts again, and `scale(0)` drops the results that the workers hold.
         """
         given = {"n": n, "jobs": jobs, "cores": cores, "memory": memory}
         if all(value is None for value in given.values()):
@@ -127,9 +136,13 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
         interval: str | float | timedelta | None = None,
         wait_count: int | None = None,
     ) -> "Adapting":
-        """Follows the load, within bounds on all types together. A minimum or maximum that is left out stays as it was.
+        """Makes the cluster follow the load, within bounds on all types together.
 
-        `minimum` and `maximum` count workers. As in Dask, a node may idle for `wait_count` times `interval`.
+        `minimum` and `maximum` count workers; the other bounds count jobs (nodes), cores or memory. A bound that you
+        leave out keeps its earlier value. `target_duration` overrides the engine's key. As in Dask, a node may be idle
+        for `wait_count` times `interval`; with neither, the config's `idle_timeout` applies.
+
+        Calling `stop()` on the result keeps the cluster at its present size.
         """
         least = _given(minimum=minimum, minimum_jobs=minimum_jobs)
         least |= _given(minimum_cores=minimum_cores, minimum_memory=minimum_memory)
@@ -150,7 +163,7 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
             return self._adaptive
 
     def job_script(self, instance_type: str | None = None) -> str:
-        """What a job of this type, or of the default one, runs on Slurm or Grid Engine, headed by its flags."""
+        """On Slurm or Grid Engine, the flags and the script of a job of this type, or of the default type."""
         kind = self._type(instance_type)
         assert self._service is not None
         if not isinstance(provider := self._service.loop.providers[kind.provider], BatchProvider):
@@ -158,7 +171,10 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
         return provider.job_script(kind, self._engine.join_script(kind))
 
     def close(self, timeout: float | None = None) -> Any:
-        """Terminates every node, busy or not, and returns once the provider shows none, however long that takes."""
+        """Terminates every node, busy or not, and returns once the provider lists none, however long that takes.
+
+        Leaving a `with` block and the interpreter's exit do the same.
+        """
         if self.asynchronous:
             return asyncio.to_thread(self._shut_down)
         return self._shut_down()
@@ -168,11 +184,12 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
 
     @property
     def scheduler_address(self) -> str:
+        """The address that clients connect to."""
         return self._engine.address
 
     @property
     def workers(self) -> dict[str, str]:
-        """The nodes that serve or are on their way: each one's type, by its id."""
+        """The type of each node that is running or starting, by node id."""
         nodes = self._service.loop.view.nodes if self._service else ()
         return {node.id: node.type_name for node in nodes if node.state not in (State.TERMINATING, State.GONE)}
 

@@ -14,9 +14,10 @@ from autoscaler.model.values import parse_name
 
 
 def restrict(task: Any, resources: Mapping[str, float | str] | None = None, *, movable: bool = False) -> Any:
-    """The same delayed task, to run only on a worker with these resources. Its ancestors run anywhere.
+    """Returns the same `dask.delayed` task, restricted to workers that have `resources`.
 
-    Use what this returns in the rest of the graph. `movable` says that it may be restarted on another node.
+    The tasks that it depends on still run anywhere. Use the returned task in the rest of the graph. `movable` marks it
+    as safe to restart on another node.
     """
     if not isinstance(task, Delayed) or isinstance(task, DelayedLeaf):
         raise BadInput(f"expected the result of calling a dask.delayed function, got {shown(task)}")

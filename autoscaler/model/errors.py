@@ -7,11 +7,11 @@ KeyPath = tuple[str | int, ...]
 
 
 class AutoscalerError(Exception):
-    """Something failed, and the message says what and how to go on."""
+    """The base class of this package's errors. The message says what failed and what to do."""
 
 
 class BadInput(AutoscalerError, ValueError):
-    """A file, argument or call is wrong. `at` leads from the value being read to the wrong part of it."""
+    """A file, an argument or a call is wrong. `at` holds the keys and indexes that lead to the wrong value."""
 
     def __init__(self, message: str, *at: str | int) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""How much input is accepted. docs/reference/config.md lists these for users."""
+"""How much input is accepted. docs/reference/formats.md lists these for users."""
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_BODY_BYTES = 16 * 2**20

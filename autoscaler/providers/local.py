@@ -35,8 +35,10 @@ _GATE = 'read -r go && exec bash "$1" </dev/null'
 
 
 class Settings(Section):
+    """Nodes are processes on this machine. A type's resources are not enforced."""
+
     max_nodes: Count = 256
-    """The most nodes at once, so that a large request cannot take this machine down."""
+    """The most nodes at once, so that a large request cannot overload this machine."""
 
 
 def create(settings: Settings, context: ProviderContext) -> Provider:

@@ -58,13 +58,19 @@ class Spec(JobSpec):
     RESERVED = r"-(N|t|b|sync|verify|clear|help)"
 
     parallel_environment: Name | None = None
-    """The one that gives several slots on one host, often smp. Without it a job has one slot."""
+    """The parallel environment that gives several slots on one host, often `smp`. Without it a job has one slot,
+    whatever its `cores`.
+    """
     memory_resource: Name = "mem_free"
-    """What the site calls memory, such as h_vmem."""
+    """The name of the site's resource for memory, often `h_vmem`."""
     memory_per: Literal["slot", "job"] | None = None
-    """What a request for it counts for. Left out, the site's definition of the resource decides."""
+    """Whether the site counts a memory request for each slot or for the whole job. Default: as `qconf -sc` defines the
+    resource.
+    """
     resource_spec: Annotated[tuple[str, ...], read_by(_parse_requests, str | list[str] | dict[str, str | float])] = ()
-    """Requests for `qsub -l`, such as gpu=1."""
+    """Requests for `qsub -l`, such as `gpu=1,h_vmem=4G`. A request for memory or `h_rt` here replaces the automatic
+    one.
+    """
 
     @property
     def requests(self) -> dict[str, str]:
@@ -79,7 +85,9 @@ class Spec(JobSpec):
 
 
 class Settings(Spec, ProviderSettings):
-    """The keys of a job specification are defaults for every type."""
+    """Nodes are Grid Engine jobs. The keys from `queue` on describe a job: here they apply to every type, and in a
+    type's `node_config` to that type alone.
+    """
 
     def compute_hosts(self) -> Sequence[str]:
         """Their names, by which a scheduler that is started here chooses its interface."""

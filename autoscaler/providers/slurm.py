@@ -52,13 +52,15 @@ class Spec(JobSpec):
     walltime: Annotated[float, read_by(partial(parse_walltime, has_minutes_and_seconds=True), float | str)] | None = (
         None
     )
-    """A duration, or a time in one of Slurm's forms. A bare number is seconds. Left out, the partition's own limit."""
+    """A job's time limit: a duration, `MM:SS`, `HH:MM:SS` or `DAYS-HH:MM:SS`. A bare number is seconds, with a warning,
+    as `sbatch` would read minutes. Default: the partition's own limit.
+    """
     gres: Name | None = None
-    """Generic resources, such as gpu:2."""
+    """Generic resources, such as `gpu:2`. A type's `GPU` is not asked of Slurm without it, as sites differ in how."""
     qos: Name | None = None
-    """The quality of service."""
+    """The quality of service, for `sbatch --qos`."""
     constraint: Name | None = None
-    """Features that the machine must have."""
+    """Features that the machine must have, for `sbatch --constraint`."""
 
     @property
     def tasks(self) -> int:
@@ -77,7 +79,9 @@ class Spec(JobSpec):
 
 
 class Settings(Spec, ProviderSettings):
-    """The keys of a job specification are defaults for every type."""
+    """Nodes are Slurm jobs. The keys from `queue` on describe a job: here they apply to every type, and in a type's
+    `node_config` to that type alone.
+    """
 
     def compute_hosts(self) -> Sequence[str]:
         """Their addresses or names, by which a scheduler that is started here chooses its interface."""

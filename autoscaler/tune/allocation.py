@@ -1,3 +1,5 @@
+"""`ShareCapacity`, the function through which Ray Tune asks how large a trial should be."""
+
 import math
 import warnings
 from collections.abc import Mapping
@@ -11,9 +13,16 @@ from autoscaler.model.values import parse_duration
 class ShareCapacity:
     """A `resources_allocation_function` for Tune's `ResourceChangingScheduler`.
 
-    It shares out all the capacity that the loop's limits allow: `to="all"` trials evenly, or `to="best"` by the
-    experiment's metric. A trial grows by `increase_by` at a time (one GPU if it has any, or else one CPU), up to
-    `at_most` and to the largest node. A new share must stand for `settle` seconds before a trial is paused for it.
+    It divides among the trials all the capacity that the loop's limits allow, including nodes that are not launched
+    yet. `to="all"` divides it evenly. `to="best"` gives all spare capacity to the best trial by the experiment's
+    metric, then to the next best.
+
+    A trial grows in steps of `increase_by`, which are added to its first bundle that has that resource. The default
+    step is one GPU if trials have any, or else one CPU. That bundle grows up to `at_most`, and never beyond the largest
+    node: without `at_most` or tight limits, every trial grows to the largest type.
+
+    A trial is paused for a new share only once that share has been unchanged for `settle` seconds. Keep `settle` above
+    the loop's `interval`.
     """
 
     # The scheduler fills these in.

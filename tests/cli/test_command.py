@@ -43,18 +43,6 @@ def test_the_shell_completes_commands():
     assert autoscaler(env={**os.environ, **asking}).stdout.split() == ["explain", "exec"]
 
 
-def test_the_manual_has_every_command_and_option_and_no_other():
-    tables = re.findall(r"(?m)^\| command .*(?:\n\|.*)+", (ROOT / "docs/reference/commands.md").read_text())
-    documented = {
-        name: set(re.findall(r"--[a-z-]+", rest))
-        for name, rest in re.findall(r"(?m)^\| `([a-z-]+)([^`]*)`", "\n".join(tables))
-    }
-    assert documented == {
-        name: {parameter.opts[0] for parameter in command.params if parameter.opts[0].startswith("--")}
-        for name, command in COMMANDS.items()
-    }
-
-
 def test_the_example_unit_starts_a_command_that_exists():
     unit = configparser.ConfigParser()
     unit.read(ROOT / "configs/autoscaler.service")

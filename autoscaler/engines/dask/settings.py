@@ -1,4 +1,4 @@
-"""The engine's keys in the config file."""
+"""The config keys of the dask engine, and the checks on them."""
 
 import json
 import re
@@ -65,39 +65,62 @@ PemPath = Annotated[str, read_by(_parse_path, str)]
 
 
 class TlsFiles(Section):
+    """The PEM files for Dask's TLS."""
+
     ca_file: PemPath
-    """The certificate authority, as a PEM file."""
+    """The certificate of the certificate authority."""
     cert: PemPath
-    """A certificate that it has signed."""
+    """A certificate that this authority has signed."""
     key: PemPath | None = None
-    """Its private key, unless the certificate file holds it."""
+    """The private key of `cert`, unless that file holds the key too."""
 
 
 class Settings(Section):
+    """The ready tasks of a Dask scheduler are demand, and each node runs Dask workers."""
+
     address: Annotated[str, read_by(_parse_address, str)] | None = None
-    """The scheduler. Left out, one is started here: on the local provider, or where `interface` is set."""
+    """The address of your scheduler, such as `tcp://10.0.0.5:8786`. Without it the loop starts a scheduler, on the
+    local provider or where `interface` is set.
+    """
     port: Annotated[Count, Field(le=65535)] | None = None
-    """For a scheduler that is started here. Left out, the port of the last run, or 8786, or any free one."""
+    """The port of a scheduler that the loop starts. Default: the last run's, or else 8786 (not for
+    `HeterogeneousCluster`), or else any free port.
+    """
     processes: Annotated[int, read_by(lambda value: parse_count(value, least=1), int | str)] = 1
-    """Worker processes on each node, at most one a CPU. They share out its resources. A type may have its own."""
+    """Worker processes on each node, at most one for each CPU. They divide the node's resources in whole units, and a
+    task must fit one worker's share. A type's own `processes` overrides this.
+    """
     interface: Name | None = None
-    """The network interface of the workers, and of a scheduler that is started here. auto chooses by the routes."""
+    """The network interface, such as `ib0`, of the workers and of a scheduler that the loop starts. `auto` chooses one
+    from the routing table.
+    """
     scheduler_options: dict[Name, Any] = {}
-    """More arguments for a distributed.Scheduler that is started here, such as dashboard_address."""
+    """More arguments, as plain data, for a `distributed.Scheduler` that the loop starts, such as `dashboard_address`.
+    `security`, `protocol` and `idle_timeout` are refused.
+    """
     scheduler_file: Name | None = None
-    """Where such a scheduler's address is also written, for Client(scheduler_file=...). Relative to the config."""
+    """Where a scheduler that the loop starts also writes its address, for `Client(scheduler_file=...)`. The path is
+    relative to the config. The file is removed when the scheduler stops.
+    """
     target_duration: Duration | None = None
-    """Enough threads are bought to end the ready tasks in this time; 0 buys one a task. Left out, Dask's own, 5s."""
+    """The loop launches enough threads to finish the ready tasks in this time. 0 launches a thread for every ready
+    task. Default: Dask's `distributed.adaptive.target-duration`, 5s.
+    """
     memory_retries: Count = 2
-    """How often a task that kills its worker for lack of memory moves to a type with more. 0 turns that off."""
+    """How many times a task that kills its worker for lack of memory is moved to a type with more memory. 0 turns this
+    off.
+    """
     death_timeout: PositiveDuration = 300.0
-    """How long a node waits for its scheduler to come, or to come back."""
+    """How long a node waits for its scheduler to start, or to come back after a restart. Default: `5m`, or `1m` where
+    `HeterogeneousCluster` starts the scheduler.
+    """
     tls: TlsFiles | None = None
-    """Files on this machine, relative to the config. Left out, those of Dask's own configuration."""
+    """The certificates on this machine. Paths are relative to the config. Default: those of Dask's own configuration.
+    """
     node_tls: TlsFiles | None = None
-    """Files on the nodes. Left out, the nodes are sent this machine's as secrets."""
+    """The certificates on the nodes. Default: this machine's, sent to the nodes as secrets."""
     worker_options: dict[Name, Any] = {}
-    """More arguments for distributed.Nanny, such as local_directory or interface. They are not kept secret."""
+    """More arguments for `distributed.Nanny`, such as `local_directory` or `interface`. They are not kept secret."""
 
     @field_validator("worker_options")
     @classmethod

@@ -29,16 +29,18 @@ Address = Annotated[str, read_by(parse_address, str)]
 
 
 class Settings(Section):
+    """The runnable tasks of `autoscaler luigid` are demand, and each node runs a Luigi assistant."""
+
     address: Address = DEFAULT_ADDRESS
-    """Where `autoscaler luigid` listens."""
+    """The URL of `autoscaler luigid`. Luigi's own `luigid` does not work here, and is reported as such."""
     worker_address: Address | None = None
-    """Where nodes reach it, if that differs."""
+    """The URL at which nodes reach `autoscaler luigid`. Default: `address`."""
     module: Texts = ()
-    """The Python modules with the tasks. A node imports them before it joins."""
+    """The Python modules that define the tasks. A node that cannot import them does not join."""
     memory_unit: Annotated[int, read_by(_parse_memory_unit, str | int)] = 1
-    """What `memory: 1` means in a task's resources, such as GiB or MB. Left out, a byte."""
+    """What `"memory": 1` means in a task's resources, such as `GiB` or `MB`. Default: one byte."""
     processes: Annotated[int, read_by(lambda value: parse_count(value, least=1), int | str)] | None = None
-    """The most tasks at once on a node. Left out, one for each unit of its resources."""
+    """The most tasks at once on a node. Default: one for each unit of the node's resources."""
 
 
 def check(config: Config) -> Config:

@@ -1,4 +1,4 @@
-"""Any other scheduler, which reports over HTTP."""
+"""The engine for any other scheduler, which reports its demand and workers over HTTP."""
 
 from collections.abc import Callable
 
@@ -8,10 +8,14 @@ from autoscaler.control.ports.engine import HEAD_API_PORT, Engine, EngineContext
 
 
 class Settings(Section):
+    """A scheduler of your own reports its demand and its workers over HTTP."""
+
     command: str | None = None
-    """The shell command that runs a worker on a new node, with a token of its own in AUTOSCALER_TOKEN."""
+    """The shell command that runs a worker on a new node. It finds a token of its own in `AUTOSCALER_TOKEN`. Without a
+    command, a node only stays up.
+    """
     ttl: PositiveDuration = 30.0
-    """How long a report of demand or of a worker counts, unless it is refreshed."""
+    """How long a report of demand or of a worker stays valid, unless it is sent again."""
 
 
 def create(settings: Settings, context: EngineContext) -> Engine:

@@ -1,4 +1,4 @@
-"""The push engine's part of the API."""
+"""The HTTP routes through which a scheduler and its workers report to the push engine."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -29,26 +29,30 @@ PREFIX = "/v1/push"
 
 class DemandReport(Section):
     demand: DemandEntries = []
+    """The bundles that wait for room."""
     gangs: GangEntries = []
+    """The gangs that wait for room."""
     source: Name = "default"
-    """A report replaces the last one of the same source. Sources add up."""
+    """Who reports. A report replaces the last one of the same source, and different sources add up."""
     ttl: PositiveDuration | None = None
+    """How long this report stays valid. Default: `engine.ttl`."""
 
 
 class WorkerReport(Section):
     resources: Amounts
-    """All that the worker has."""
+    """All the resources that the worker has."""
     running: BundleEntries = []
-    """What it is using."""
+    """The bundles that run on the worker."""
     free: Amounts | None = None
-    """What is left, for a worker that does not list what runs."""
+    """The unused resources, for a worker that does not list what is `running`."""
     busy: bool | None = None
-    """Whether anything would be lost with it. Left out: whether anything is in use."""
+    """Whether terminating the worker would lose anything. Default: whether any resource is in use."""
     movable: bool = False
-    """All that runs here may be restarted elsewhere."""
+    """Whether everything that runs on the worker may be restarted elsewhere."""
     labels: Labels = {}
+    """The worker's labels, besides those of its type."""
     oldest_s: Duration | None = None
-    """For how long its oldest task has run."""
+    """How long the worker's oldest task has run. The loop uses it to estimate the work that a spot loss wastes."""
 
     @model_validator(mode="after")
     def _free_within_total(self) -> Self:
@@ -75,7 +79,7 @@ class WorkerReport(Section):
 
 class DrainAnswer(Section):
     accepted: bool
-    """True: the worker holds nothing and will take nothing."""
+    """True promises that the worker holds no work and will take none. False refuses the drain."""
 
 
 def push_router(board: Board, token_of: Callable[[str], str]) -> APIRouter:
@@ -83,7 +87,7 @@ def push_router(board: Board, token_of: Callable[[str], str]) -> APIRouter:
 
     @router.put("/demand")
     def push_demand(report: DemandReport) -> dict[str, Any]:
-        """All that is pending. Send it, even if empty, more often than the ttl."""
+        """Reports all pending work. Send it more often than the `ttl`, even when it is empty."""
         demand = tuple(Demand(entry.shape, entry.count, entry.priority) for entry in report.demand if entry.count)
         gangs = tuple(each.gang(each.name or f"{report.source}-{index}") for index, each in enumerate(report.gangs))
         board.push(report.source, demand, gangs, report.ttl)
@@ -91,28 +95,30 @@ def push_router(board: Board, token_of: Callable[[str], str]) -> APIRouter:
 
     @router.get("/workers")
     def list_orders() -> dict[str, Orders]:
+        """Gives every worker's orders (`drain`, `evict` and `cordon`) by its id, for a scheduler that acts for them."""
         return board.orders()
 
     @router.put("/workers/{worker_id}")
     def report_worker(worker_id: str, report: WorkerReport) -> Orders:
-        """Announces a worker, and keeps it counted. Send it more often than the ttl."""
+        """Announces a worker, and answers with its orders. Send it more often than the `ttl`."""
         return board.report(report.member(parse_name(worker_id)))
 
     @router.delete("/workers/{worker_id}")
     def remove_worker(worker_id: str) -> dict[str, Any]:
+        """Reports that a worker has left."""
         board.leave(worker_id)
         return {}
 
     @router.post("/workers/{worker_id}/drain")
     def answer_drain(worker_id: str, answer: DrainAnswer) -> dict[str, Any]:
-        """409 means that the drain was called off, and the worker serves on."""
+        """Accepts or refuses a `drain` order. 409 means that the drain was cancelled, and the worker keeps working."""
         if not board.answer(worker_id, answer.accepted):
             raise HTTPException(409, "no drain is being asked of this worker")
         return {}
 
     @router.post("/workers/{worker_id}/token")
     def issue_token(worker_id: str) -> dict[str, str]:
-        """A token that can report on this worker, and do nothing else."""
+        """Gives a `token` that can report on this worker, and do nothing else."""
         return {"token": token_of(parse_name(worker_id))}
 
     return router

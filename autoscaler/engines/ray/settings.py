@@ -1,4 +1,4 @@
-"""The engine's keys, and where the head and its token are found without them."""
+"""The config keys of the ray engine, and the search for a head and a token that the config does not name."""
 
 import os
 import re
@@ -42,24 +42,36 @@ def _checked_address(written: object) -> str:
 
 
 class Settings(Section):
+    """The loop takes the place of Ray's own autoscaler."""
+
     address: Annotated[str, read_by(_checked_address, str)] = "auto"
-    """The head's host and port. With auto: RAY_ADDRESS, or else the head that runs on this machine."""
+    """The head's host and port. `auto` is `RAY_ADDRESS`, or else the head that runs on this machine."""
     worker_address: Annotated[str, read_by(_checked_address, str)] = "auto"
-    """Where workers reach the head, if that differs."""
+    """The host and port at which workers reach the head. `auto` is `address`, with the head's own IP address in place
+    of `localhost`.
+    """
     auth_mode: Literal["token", "disabled"] | None = None
-    """Left out: RAY_AUTH_MODE, or else token if there is one and the head asks for it."""
+    """Whether to send Ray's auth token. A head that ignores the token causes a warning. Default: `RAY_AUTH_MODE`, or
+    else `token` if there is a token and the head asks for it.
+    """
     token_file: str | None = None
-    """Holds Ray's auth token. Left out: RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token."""
+    """A file with Ray's auth token. Workers get the token as a secret, never in user data. Default: `RAY_AUTH_TOKEN`,
+    `RAY_AUTH_TOKEN_PATH` or `~/.ray/auth_token`.
+    """
     worker_options: Texts = ()
-    """More arguments for each worker's `ray start`, such as --object-store-memory=1000000000."""
+    """More arguments for each worker's `ray start`, such as `--object-store-memory=1000000000`. Not used where a Ray
+    cluster file has start commands of its own.
+    """
     rejoin_timeout: Duration = 900.0
-    """How long a worker that has lost its head waits for a new one, before it ends."""
+    """How long a worker that has lost its head waits for a new head before the worker ends."""
     head_port: Annotated[Count, Field(ge=1, le=65535)] = _DEFAULT_PORT
     """The port of the head that `up` starts."""
     close_busy_nodes: bool = False
-    """Whether `drain` stops new work on a busy node. Ray may then lose the result of the node's last task."""
+    """Whether `autoscaler drain` stops new work from starting on a busy node. Ray may then lose the result of the
+    node's last task.
+    """
     allow_untested_version: bool = False
-    """Run with a version of Ray that is older than those tested, and say nothing of a newer one."""
+    """Run with a version of Ray that is older than those tested, and do not warn about a newer one."""
 
 
 def find_head(settings: Settings, config: Config) -> Address:

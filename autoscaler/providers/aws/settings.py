@@ -1,4 +1,4 @@
-"""The keys under `provider`."""
+"""The config keys of the aws provider."""
 
 import ipaddress
 import re
@@ -37,48 +37,54 @@ _Ids = Annotated[tuple[Name, ...], BeforeValidator(_split_at_commas, json_schema
 
 
 class Settings(Section):
+    """Nodes are EC2 instances."""
+
     region: Annotated[Name, _like(r"[a-z]+(-[a-z]+)+-\d+", "a region such as us-east-1")] | None = None
-    """Left out, the one of the AWS environment or profile."""
+    """The AWS region, such as `us-east-1`. Default: that of the AWS environment or profile."""
     endpoint_url: Annotated[Name, _like(r"https?://[^\s/]+\S*", "a URL such as http://127.0.0.1:5000")] | None = None
-    """An emulator such as moto. Every call goes there, and none to AWS."""
+    """The URL of an emulator such as moto. Every call goes there, and none to AWS."""
     profile: Name | None = None
-    """A profile of the AWS configuration files."""
+    """A profile in the AWS configuration files. Default: that of the AWS environment."""
     pricing_profile: Name | None = None
-    """Another profile, with which to read list prices. GovCloud's take one of a commercial account."""
+    """Another profile, used only to read list prices. GovCloud's prices need the profile of a commercial account."""
     availability_zones: _Ids = ()
-    """Launch only in these zones, and at one price in this order."""
+    """Use only subnets in these zones. At equal prices, they are tried in this order. Default: all zones."""
     subnets: _Ids = ()
-    """For types that name none. Left out, those of the default VPC."""
+    """The subnets for types that have no `subnets` of their own. Default: those of the default VPC."""
     security_groups: _Ids = ()
-    """Security group ids."""
+    """The nodes' security groups, by id."""
     security_group_names: Texts = ()
-    """Security groups by name, in the subnets' VPC."""
+    """The nodes' security groups, by name in the subnets' VPC."""
     instance_profile: str | None = None
     """The nodes' IAM instance profile, by name or ARN."""
     key_name: Name | None = None
-    """An EC2 key pair, for SSH."""
+    """The name of an EC2 key pair, for SSH."""
     default_image: Literal["plain", "latest_dlami"] = "plain"
-    """What a type with no GPU and no ImageId boots. latest_dlami, the default in a Ray file, has Docker."""
+    """The image of a type that has no GPU and no `ImageId`. `latest_dlami`, the default in a Ray cluster file, is the
+    Deep Learning base image, which has Docker.
+    """
     node_config: dict[str, Any] = {}
-    """RunInstances parameters, as defaults under each type's."""
+    """Parameters of EC2's RunInstances for all types. A type's own `node_config` overrides them."""
     tags: Annotated[dict[str, str], read_by(parse_tags, WrittenLabels)] = {}
-    """Put on every instance and its volumes."""
+    """Tags for every instance and its volumes: at most 44, and `Name`."""
     interruption_queue: Name | None = None
     """The URL or name of an SQS queue that receives spot interruption warnings."""
     secret_parameter: Annotated[Name, _like(r"[\w.-]+|/[\w./-]*", "an SSM name such as /team/secrets")] = "/autoscaler/"
-    """The SSM parameter that takes the engine's secrets to nodes. After a final slash, CLUSTER/secrets is added."""
+    """The SSM parameter through which nodes get the engine's secrets. If it ends in `/`, `CLUSTER/secrets` is added."""
     run_as: Annotated[Name, _like(r"\w[\w.-]*", "a user name such as ubuntu")] = "root"
-    """The user that runs setup_commands and the worker, in a login shell in its home."""
+    """The user that runs `setup_commands` and the worker, in a login shell in that user's home folder."""
     bucket: Annotated[Name, _like(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", "the name of an S3 bucket")] | None = None
-    """An S3 bucket for files, long set-up and logs. Left out, `up` makes one."""
+    """An S3 bucket of yours for `files`, long set-up scripts and logs, which go under `autoscaler/CLUSTER/`. Default:
+    `up` makes one.
+    """
     ssh_from: Annotated[_Ids, AfterValidator(_networks)] = ("0.0.0.0/0",)
-    """The addresses from which SSH is open, in the security group that `up` makes."""
+    """The addresses that may connect by SSH, in the security group that `up` makes."""
     ingress: tuple[dict[str, Any], ...] = ()
-    """More rules for that group, as EC2's IpPermissions."""
+    """More rules for the security group that `up` makes, written as EC2's `IpPermissions`."""
     ssh_private_key: str | None = None
-    """The key file with which to log in to the head. Left out, `up` makes one."""
+    """The private key file with which to log in to the head. Default: `up` makes one."""
     use_private_ip: bool = False
-    """Reach the head at its private address, as over a VPN."""
+    """Whether to connect to the head at its private address, as over a VPN."""
 
     def secret_name(self, cluster_name: str) -> str:
         is_prefix = self.secret_parameter.endswith("/")

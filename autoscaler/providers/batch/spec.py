@@ -78,19 +78,27 @@ class JobSpec(Section):
     RESERVED: ClassVar[str]  # a pattern for the flags that would make a job hard to find, or more than one node
 
     queue: Name | None = None
-    """The queue or partition."""
+    """The queue or partition. Default: the site's choice."""
     account: Name | None = None
-    """Slurm's account, or Grid Engine's project."""
+    """The account for `sbatch --account`, or the project for `qsub -P`."""
     walltime: Annotated[float, read_by(parse_walltime, float | str)] | None = None
-    """A duration, or HH:MM:SS. Left out, the queue's own limit."""
+    """A job's time limit: a duration, `HH:MM:SS` or `DAYS-HH:MM:SS`. A bare number is seconds. Default: the queue's own
+    limit.
+    """
     drain_before: PositiveDuration | None = None
-    """How long before the end of its wall time a node takes no more work. Left out, a tenth of it."""
+    """How long before the end of its wall time a node stops taking work. Default: a tenth of the wall time, at least 2
+    minutes and at most a third.
+    """
     cores: Count | None = None
-    """Left out, the type's CPU. 0 asks for none."""
+    """The cores that a job asks for. 0 leaves them out of the submission. Default: the type's `CPU`, rounded up."""
     memory: Annotated[int, read_by(parse_memory, int | str)] | None = None
-    """For the whole job. Left out, the type's memory. 0 asks for none."""
+    """The memory that a whole job asks for; `4G` is 4 GiB. 0 leaves it out of the submission. Default: the type's
+    `memory`.
+    """
     flags: Annotated[tuple[str, ...], read_by(_parse_flags, list[str] | str)] = ()
-    """Further flags of qsub or sbatch."""
+    """More flags for `qsub` or `sbatch`, split as a shell would and never expanded. Flags that name the job, make an
+    array or wait are refused.
+    """
 
     @model_validator(mode="before")
     @classmethod
@@ -130,15 +138,21 @@ class JobSpec(Section):
 
 class ProviderSettings(Section):
     job_folder: str | None = None
-    """For the jobs' logs and secrets; compute nodes must see it. Left out, `jobs` in the state folder."""
+    """A folder for the jobs' logs and secrets, which the compute nodes must see. If you set it, each cluster gets a
+    folder inside it. Default: `jobs` in the state folder.
+    """
     python: str | None = None
-    """The Python of the compute nodes. Left out, the loop's own."""
+    """The path of Python on the compute nodes. A set-up command can export `AUTOSCALER_PYTHON` instead. Default: the
+    loop's own.
+    """
     command_timeout: PositiveDuration = 60.0
-    """How long one of the queue's commands may take."""
+    """How long one of the queue's commands, such as `qsub` or `squeue`, may take."""
     listing_interval: Duration = 60.0
     """The longest time between two listings of the queue, while none of the jobs changes."""
     environment: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Name] = {}
-    """Variables for the queue's commands, such as SLURM_CONF or SGE_CELL, which choose the site."""
+    """Environment variables for the queue's commands, which choose the site: `SLURM_CONF`, or `SGE_ROOT`, `SGE_CELL`
+    and the ports.
+    """
 
     def run(self, *command: str, stdin: str = "", **variables: str) -> str:
         return commands.run(command, self.command_timeout, stdin, self.environment | variables)
