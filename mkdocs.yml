@@ -22,16 +22,20 @@ nav:
           - Luigi: guides/luigi.md
           - Any other scheduler: guides/push.md
           - Requests: guides/requests.md
+          - From Ray's autoscaler: guides/from-ray.md
           - From dask-jobqueue: guides/from-dask-jobqueue.md
       - Providers:
           - A cluster on AWS: guides/aws-cluster.md
           - The aws provider: guides/aws.md
           - Permissions on AWS: guides/aws-permissions.md
           - Slurm and Grid Engine: guides/batch-queues.md
+          - The local provider: guides/local.md
           - Spot and several providers: guides/spot-and-providers.md
       - Running a cluster:
+          - Editing the config: guides/editing-the-config.md
           - Simulating: guides/simulating.md
           - Production: guides/production.md
+          - Troubleshooting: guides/troubleshooting.md
   - How it works:
       - Scaling up: how-it-works/scaling-up.md
       - Scaling down and replacing: how-it-works/scaling-down.md
