@@ -1,5 +1,6 @@
 """Ends a cluster's instances, busy or not, and waits until the provider shows none."""
 
+import math
 import time
 import uuid
 from collections.abc import Callable, Collection
@@ -37,7 +38,7 @@ def terminate_all(
         key: min(started, node.created_at) for key, node in nodes.items() if node.state in (State.BOOTING, State.READY)
     }
     awaited |= {token: min(started, each.created_at + ORDER_LIFETIME) for token, each in orders.items()}
-    deadline, pause = now() + provider.listing_lag + 120, _POLL_EVERY
+    deadline, pause, failing_since = now() + provider.listing_lag + 120, _POLL_EVERY, math.inf
     ended: dict[str, str] = {}  # the type of each
     empty_listings = 0
     while True:
@@ -61,10 +62,10 @@ def terminate_all(
                 ended |= alive
                 problem = f"{len(alive)} instances still exist, such as {min(alive)}"
                 provider.terminate(list(alive))
+            failing_since = math.inf
         except Exception as error:
-            problem = describe_error(error)
-            deadline = min(deadline, now() + 20)
-        if now() >= deadline:
+            problem, failing_since = describe_error(error), min(failing_since, now())
+        if now() >= min(deadline, failing_since + 20):
             raise AutoscalerError(f"not every instance could be terminated: {problem}")
         sleep(pause)
         pause = min(5.0, pause * 1.5)
