@@ -8,7 +8,7 @@ import pytest
 from autoscaler.api.capacity import describe_capacity
 from autoscaler.api.status import describe_status
 from autoscaler.client.capacity import Capacity
-from autoscaler.control.ports.provider import Notice, Resolved
+from autoscaler.control.ports.provider import Notice, Phase, Resolved
 from autoscaler.model.catalogue import Market, Offering
 from autoscaler.model.demand import Request, Shape
 from autoscaler.model.labels import Selector
@@ -80,6 +80,7 @@ class TestReturning:
         world.cloud.stock = {}
         world.run_for(400, lambda: ready.append(len(world.engine.members())))
         assert (markets(world), min(ready), len(world.cloud.launched)) == ({"spot": 4}, 4, 8)
+        assert "replacing on-demand nodes" in world.log("launch")[-1]
 
     def test_as_many_return_as_there_is_stock_for(self):
         world = cluster(spot=False, entry={"min_workers": 4})
@@ -98,12 +99,21 @@ class TestReturning:
         notes = "".join(describe_status(world.loop)["notes"])
         assert ("s cannot return to spot" in notes and next(iter(obstacle)) in notes) is all(obstacle.values())
 
-    def test_an_idle_node_that_is_about_to_go_is_not_replaced(self):
-        world = cluster(spot=False, idle_timeout=300)
+    @pytest.mark.parametrize(("idle_timeout", "launches"), [(300, 1), (HOUR, 2)])
+    def test_an_idle_node_is_replaced_unless_it_is_about_to_go(self, idle_timeout, launches):
+        world = cluster(spot=False, idle_timeout=idle_timeout)
         world.submit(duration=10, CPU=4)
         world.run_to(100)
         world.cloud.stock = {}
-        world.run_for(900)
+        world.run_for(400)
+        assert len(world.cloud.launched) == launches
+
+    def test_a_protected_node_is_not_replaced(self):
+        world = cluster(spot=False, entry={"min_workers": 1}, interval=30)
+        world.run_to(100)
+        world.overrides.change_protected(add={"i-1"})
+        world.cloud.stock = {}
+        world.run_for(400)
         assert world.cloud.launched == ["s"]
 
     def test_a_busy_node_goes_as_its_work_ends(self):
@@ -113,6 +123,7 @@ class TestReturning:
         world.cloud.stock = {}
         world.run_for(400)
         assert markets(world) == {"on-demand": 1, "spot": 1} and world.cloud.machines["i-1"].cordoned
+        assert world.engine.drain_calls == []
         world.submit(CPU=4)
         world.run_for(300)
         assert (markets(world), world.engine.finished, world.engine.interrupted) == ({"spot": 1}, 1, 0)
@@ -125,6 +136,14 @@ class TestReturning:
         world.run_for(3 * HOUR)
         assert (markets(world), len(world.cloud.launched)) == ({"on-demand": 1}, 2)
         assert not world.cloud.machines["i-1"].cordoned
+
+    def test_but_one_that_is_full_stays_cordoned(self):
+        world = cluster(spot=False, interval=60)
+        world.submit(CPU=4, memory="16GiB")
+        world.run_to(120)
+        world.cloud.stock = {}
+        world.run_for(HOUR + 120)
+        assert world.cloud.machines["i-1"].cordoned
 
     def test_where_a_cordon_is_final_a_busy_node_returns_only_once_it_is_idle(self):
         world = cluster(spot=False, entry={"min_workers": 1})
@@ -140,10 +159,7 @@ class TestReturning:
 
     def test_movable_work_is_moved(self):
         world, evicted = cluster(spot=False), []
-        observe = world.engine.observe
-        world.engine.observe = lambda: replace(
-            observe(), members=tuple(replace(each, movable=True) for each in observe().members)
-        )
+        world.members_are(movable=True, oldest_s=HOUR / 2)
         world.engine.evict = lambda node_id: evicted.append(node_id) or world.engine.drain(node_id)
         world.submit(CPU=4)
         world.run_to(100)
@@ -160,6 +176,15 @@ class TestReturning:
         world.cloud.stock = {}
         world.run_for(900)
         assert markets(world) == {after: 2}
+
+    def test_and_so_must_each_request_on_the_node(self):
+        world = cluster(spot=False, engine=False, interval=30)
+        for name, movable in (("a", True), ("b", False)):
+            world.requests.put(Request(name, ((shape(CPU=2), 1),), movable=movable), None)
+        world.run_to(100)
+        world.cloud.stock = {}
+        world.run_for(400)
+        assert world.cloud.launched == ["s"]
 
     def test_a_request_for_on_demand_keeps_it(self):
         world = cluster()
@@ -223,6 +248,72 @@ class TestLosses:
             world.run_for(60)
             assert (world.cloud.terminated, len(world.cloud.launched)) == (terminated, 2)
 
+    def test_so_it_is_where_pending_work_needs_its_place(self):
+        world = cluster(max_workers=1)
+        world.submit(duration=10, CPU=4)
+        world.run_to(100)
+        world.cloud.reclaim("i-1")
+        world.tick()
+        world.submit(CPU=4)
+        world.tick()
+        assert world.cloud.terminated == ["i-1"]
+
+    @pytest.mark.parametrize(("deadline", "ended_at"), [(220, 370), (HOUR, 110), (None, 110)])
+    def test_a_warned_node_is_not_left_for_long(self, deadline, ended_at):
+        world = cluster(entry={"min_workers": 1})
+        world.run_to(100)
+        world.cloud.pending_notices = [Notice("i-1", "taken back", deadline)]
+        world.run_to(400)
+        assert world.cloud.machines["i-1"].ends_at == ended_at
+
+    @pytest.mark.parametrize(
+        ("age", "market", "selector", "replaced_by"),
+        [
+            (60, "both", {}, "spot"),
+            (HOUR, "both", {}, "on-demand"),
+            (HOUR, "spot", {}, "spot"),
+            (HOUR, "both", {"market": "spot"}, "spot"),
+        ],
+    )
+    def test_old_work_on_a_warned_node_gets_on_demand_if_it_may(self, age, market, selector, replaced_by):
+        world = cluster(entry={"market": market})
+        world.submit(CPU=4)
+        world.run_to(100)
+        running = ((Shape(shape(CPU=4).resources, Selector.parse(selector)), 1),)
+        world.members_are(oldest_s=age, running=running)
+        world.cloud.reclaim("i-1")
+        world.tick()
+        assert world.cloud.orders[1].offering.market == replaced_by
+
+    def test_a_warned_node_is_replaced_though_the_engine_does_not_say_what_runs_there(self):
+        world = cluster()
+        world.members_are(running=(), oldest_s=None)
+        world.submit(CPU=4)
+        world.run_to(100)
+        world.cloud.reclaim("i-1")
+        world.tick()
+        assert len(world.cloud.launched) == 2
+
+    def test_a_node_that_fails_by_itself_does_not_count_against_spot(self):
+        world = cluster(entry={"min_workers": 1})
+        world.run_to(300)
+        world.cloud.machines["i-1"].ends_at = 300
+        world.run_for(20)
+        assert world.cloud.orders[1].offering == world.cloud.orders[0].offering
+
+    def test_advice_moves_even_old_work_and_to_on_demand_if_need_be_and_keeps_new_nodes_from_the_zone(self):
+        world = cluster()
+        world.members_are(oldest_s=HOUR)
+        world.submit(CPU=4)
+        world.run_to(100)
+        world.cloud.stock = {("s", "spot", zone): 0 for zone in "bcdef"}
+        world.cloud.pending_notices = [Notice("i-1", "EC2 advises a rebalance", is_advice=True)]
+        world.run_for(20)
+        assert markets(world) == {"spot": 1, "on-demand": 1}
+        world.submit(2, CPU=4)
+        world.tick()
+        assert markets(world)["spot"] == 1
+
     def test_advice_starts_a_replacement_in_another_zone_and_kills_no_work(self):
         world = cluster()
         world.submit(duration=600, CPU=4)
@@ -267,6 +358,26 @@ def test_a_protected_node_outlasts_its_timeout_a_lower_limit_an_edit_and_a_resta
     world.overrides.change_protected(remove=frozenset({"i-2"}))
     world.run_for(20)
     assert world.alive() == []
+
+
+@pytest.mark.parametrize(
+    ("cause", "goes"),
+    [
+        (lambda world: setattr(world.cloud.machines["i-1"], "silent", True), False),
+        (lambda world: world.overrides.change_drains(add={"i-1"}), True),
+        (lambda world: world.listed_as(phase=Phase.BROKEN), True),
+    ],
+    ids=["silent", "drained", "broken"],
+)
+def test_protection_outlasts_silence_and_ends_with_a_node_that_is_broken_or_drained_by_a_person(cause, goes):
+    world = World(types(s={"min_workers": 1}), interval=50)
+    world.run_to(100)
+    world.overrides.change_protected(add={"i-1"})
+    cause(world)
+    world.run_for(400)
+    vars(world.cloud).pop("list", None)
+    world.tick()
+    assert (world.cloud.terminated, world.overrides.protected) == ((["i-1"], set()) if goes else ([], {"i-1"}))
 
 
 def test_max_resources_counts_a_node_whose_type_has_been_removed():

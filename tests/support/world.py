@@ -137,6 +137,20 @@ class World:
         observe = self.engine.observe
         self.engine.observe = lambda: replace(observe(), **changes)
 
+    def members_are(self, **changes):
+        def observe():
+            seen = FakeEngine.observe(self.engine)
+            return replace(seen, members=tuple(replace(each, **changes) for each in seen.members))
+
+        self.engine.observe = observe
+
+    def listed_as(self, instance_id="i-1", **changes):
+        true_listing = self.cloud.list
+        self.cloud.list = lambda: [replace(e, **changes) if e.id == instance_id else e for e in true_listing()]
+
+    def states(self):
+        return [node.state for node in self.loop.view.nodes]
+
     def second_loop(self, ledger=None, **options):
         """On the same cloud and engine, with a state folder of its own."""
         other = copy.copy(self)

@@ -120,7 +120,8 @@ def _views(cluster: ClusterSnapshot) -> Iterator[NodeView]:
         cluster.observation is not None,
         {each: catalogue.resolved(each) for each in {n.type_name for n in cluster.nodes.values()}},
     )
-    kept = {*_in_use_unseen(cluster), *cluster.protected, *(key for each in cluster.requests for key in each.keeps)}
+    kept = {*_in_use_unseen(cluster), *(key for each in cluster.requests for key in each.keeps)}
+    kept |= cluster.protected - cluster.manual_drains
     passed_over = cluster.offers.passed_over
     for node in cluster.nodes.values():
         node_type, member, price = types[node.type_name], members.get(node.id), node.offering.price
