@@ -93,3 +93,14 @@ def test_an_undersized_node_is_retired_once_its_work_is_done():
     assert (world.log("retire")[0].endswith("short of GPU"), world.alive()) == (True, ["g1"])
     world.tick()
     assert world.alive() == []
+
+
+def test_a_warning_cordons_an_undersized_node():
+    world = World(types("g1"), interval=20)
+    world.cloud.real_sizes["g1"] = Resources.parse({"CPU": 4, "memory": "16GiB"})
+    world.submit(CPU=4)
+    world.run_to(340)
+    assert not world.cloud.machines["i-1"].cordoned
+    world.cloud.reclaim("i-1")
+    world.tick()
+    assert world.cloud.machines["i-1"].cordoned

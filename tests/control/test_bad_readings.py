@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from autoscaler.control.ledger import Ledger
+from autoscaler.control.ports.engine import Drain
 from autoscaler.control.ports.provider import Phase, Resolved
 from autoscaler.control.teardown import terminate_all
 from autoscaler.model.amounts import Resources
@@ -64,6 +65,53 @@ class TestListings:
         del world.cloud.machines["i-1"]
         world.run_for(65)
         assert (len(world.alive()), world.log("lost")) == (5, ["i-1 (s) is no longer listed"])
+
+    def test_so_are_two_while_the_others_are_listed(self):
+        world = five_under_a_request(interval=20)
+        del world.cloud.machines["i-1"], world.cloud.machines["i-2"]
+        world.run_for(80)
+        assert (len(world.alive()), len(world.log("lost"))) == (5, 2)
+
+    def test_so_is_one_that_is_never_listed_at_all(self):
+        world = World(types(s={"min_workers": 1}), interval=20)
+        world.tick()
+        world.cloud.machines.clear()
+        world.run_to(120)
+        assert world.log("lost") == ["i-1 (s) is no longer listed"]
+
+    @pytest.mark.parametrize(("phase", "is_gone"), [(Phase.ENDED, True), (Phase.BROKEN, False)])
+    def test_a_listing_without_a_node_confirms_that_it_has_ended_and_nothing_else(self, phase, is_gone):
+        world = five_under_a_request(interval=20)
+        listing_is(world, lambda listing: [replace(listing[0], phase=phase), *listing[1:]], 1)
+        listing_is(world, lambda listing: listing[1:], 1)
+        assert (bool(world.log("gone")), world.cloud.terminated) == (is_gone, [])
+
+    def test_a_node_that_was_given_up_and_is_listed_again_is_counted_and_ended(self):
+        world = World(engine=False, interval=20)
+        world.request(1, ttl=100, CPU=4)
+        world.run_to(100)
+        listing_is(world, lambda listing: [], 5)
+        assert world.states() == []
+        world.run_for(400)
+        assert [event.reason for event in world.ledger.events(subject="i-1") if event.kind == "adopt"] == ["found"]
+        assert world.alive() == []
+
+    def test_a_node_that_the_provider_is_ending_is_replaced_before_it_has_ended(self):
+        world = World(types(s={"min_workers": 1}), engine=False, interval=20)
+        world.run_to(300)
+        world.listed_as(phase=Phase.ENDING, detail="its host failed")
+        world.run_for(20)
+        assert world.states() == ["terminating", "booting"]
+        assert world.log("lost") == ["i-1 (s) ended by itself: its host failed"]
+
+    def test_a_terminated_node_that_is_missing_from_three_listings_is_gone_though_the_engine_lists_it(self):
+        world = World(idle_timeout=0)
+        world.cloud.terminate, world.engine.drain = lambda ids: None, lambda node_id: Drain.DONE
+        world.submit(CPU=4, duration=10)
+        world.run_to(80)
+        assert world.states() == ["terminating"]
+        listing_is(world, lambda listing: [], 3)
+        assert world.states() == []
 
     def test_a_node_that_the_engine_still_sees_is_not_given_up(self):
         world = five_under_a_request(engine=True)
@@ -217,6 +265,13 @@ class TestAnEngineThatComesAndGoes:
         machine = world.cloud.machines["i-1"]
         world.run_to(400, lambda: setattr(machine, "silent", world.clock.time % 120 == 0))
         assert world.alive() == []
+
+    def test_but_one_that_is_left_out_for_long_may_have_worked_meanwhile(self):
+        world = World(interval=20, silence_timeout=900)
+        world.submit(CPU=4, duration=10)
+        world.run_to(100)
+        world.run_to(700, lambda: setattr(world.cloud.machines["i-1"], "silent", world.clock.time < 500))
+        assert world.alive() == ["s"]
 
     def test_time_without_the_engine_is_no_silence_of_a_node(self):
         world = World(types(s={"min_workers": 1}))

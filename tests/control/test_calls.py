@@ -1,8 +1,10 @@
 import threading
 
+import pytest
+
 from autoscaler.control.calls import ThreadedCalls
 from tests.support.processes import wait_for
-from tests.support.world import HangingCalls, World, types
+from tests.support.world import HangingCalls, World, failing, types
 
 
 def test_a_launch_that_hangs_delays_no_other_decision_and_is_not_repeated():
@@ -62,3 +64,61 @@ def test_a_cordon_that_lands_after_it_was_called_off_is_lifted_again():
     calls.let_go()
     world.tick()
     assert not world.cloud.machines["i-1"].cordoned
+
+
+def test_a_drain_that_is_confirmed_after_it_was_called_off_terminates_nothing():
+    world = World(interval=10, idle_timeout=0, drain_timeout=30)
+    world.restart(calls := HangingCalls({"drain"}))
+    world.submit(CPU=4, duration=10)
+    while not world.log("keep"):
+        world.tick()
+    calls.let_go()
+    world.tick()
+    assert (world.states(), world.cloud.terminated) == (["ready"], [])
+
+
+@pytest.mark.parametrize("lane", ["drain", "cordon"])
+def test_calls_to_the_engine_are_bounded_and_the_rest_follow(lane, monkeypatch):
+    monkeypatch.setattr("autoscaler.control.act._MOST_ENGINE_CALLS", 2)
+    world = World(interval=20, idle_timeout=0)
+    world.restart(calls := HangingCalls({lane}))
+    world.submit(3, CPU=4, duration=40 if lane == "drain" else 1000)
+    world.run_to(80)
+    world.overrides.change_drains(add={"i-1", "i-2", "i-3"} if lane == "cordon" else set())
+    world.run_for(40)
+    assert sum(each == lane for each, _ in calls.open) == 2
+    calls.hanging = set()
+    calls.let_go()
+    world.tick()
+    assert all(each.drained or each.cordoned for each in world.cloud.machines.values())
+
+
+def test_a_termination_that_was_accepted_is_repeated_only_every_two_minutes():
+    world, asked_at = World(interval=20, idle_timeout=0), []
+    world.cloud.terminate = lambda ids: asked_at.append(world.clock.time)
+    world.submit(CPU=4, duration=10)
+    world.run_to(320)
+    assert asked_at == [80, 200, 320]
+
+
+@pytest.mark.parametrize(("stock", "is_woken"), [(0, True), (1, True), (2, False)])
+def test_a_launch_that_falls_short_wakes_the_loop(stock, is_woken):
+    world, woken = World(types(s={"min_workers": 2})), []
+    world.restart(calls := HangingCalls({"launch"}))
+    world.cloud.stock["s"], calls.wake = stock, lambda: woken.append(True)
+    world.tick()
+    calls.let_go()
+    assert bool(woken) is is_woken
+
+
+def test_an_engine_is_told_what_cannot_be_launched_and_nothing_while_it_is_silent(monkeypatch):
+    world, reports = World(types("s", "l")), []
+    monkeypatch.setattr(type(world.engine), "report", lambda self, report: reports.append(report))
+    world.cloud.stock["s"] = 0
+    world.submit(CPU=4)
+    world.tick()
+    assert list(reports[-1].launch_failures) == ["s"]
+    reports.clear()
+    world.engine.fault = failing("observe")
+    world.tick()
+    assert reports == []

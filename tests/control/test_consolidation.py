@@ -6,7 +6,7 @@ from autoscaler.model.catalogue import Market
 from autoscaler.sim.cloud import Conditions, StockLimit
 from autoscaler.sim.outcome import outcome_of
 from tests.sim.rig import prepared, rentals, task
-from tests.support.world import World, shape, types
+from tests.support.world import World, failing, shape, types
 
 THIN = {
     "c": {"resources": {"CPU": 4, "memory": "8GiB"}, "price": 0.154},
@@ -94,6 +94,51 @@ def test_a_search_in_a_large_fleet_plans_with_few_of_its_nodes(minimum, monkeypa
     world.run_to(125)
     assert world.loop.view.decision.memory.savings[0].dollars_an_hour >= 0.2
     assert len(sizes) < 20 and max(sizes) <= savings.MOST_NODES + minimum
+
+
+class TestTwoNodesThatBecomeThin:
+    """The fake engine refuses to give up a busy node, so the node that is chosen stays cordoned."""
+
+    @pytest.fixture
+    def world(self):
+        world = World(consolidation=ON, interval=20)
+        world.members_are(movable=True)
+        world.submit(2, CPU=3)
+        world.run_to(100)
+        for machine in world.cloud.alive():
+            machine.tasks[0].shape = shape(CPU=1)
+        return world
+
+    def cordoned(self, world):
+        return [machine.id for machine in world.cloud.alive() if machine.cordoned]
+
+    def test_nothing_moves_for_a_saving_that_has_been_seen_only_once(self, world):
+        while not world.loop.view.decision.memory.savings:
+            world.tick()
+        assert world.log("retire") == []
+        world.run_for(200)
+        assert len(self.cordoned(world)) == 1
+
+    @pytest.mark.parametrize(
+        "change",
+        [lambda world: world.members_are(movable=False), lambda world: world.edit(consolidation={"enabled": False})],
+    )
+    def test_a_move_is_called_off_once_it_is_no_longer_allowed(self, world, change):
+        world.run_for(200)
+        assert (len(self.cordoned(world)), world.log("keep")[-1].endswith("holds work")) == (1, True)
+        change(world)
+        world.run_for(20)
+        assert self.cordoned(world) == []
+
+    def test_nothing_moves_while_the_provider_cannot_list(self, world):
+        world.cloud.fault = failing("list")
+        world.run_for(200)
+        assert world.log("retire") == []
+
+    def test_work_moves_where_savings_are_not_reported(self, world):
+        world.loop.reports_savings = False
+        world.run_for(200)
+        assert len(self.cordoned(world)) == 1
 
 
 class TestSpotReturns:

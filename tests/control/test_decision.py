@@ -1,7 +1,5 @@
 """One decision a tick: what is in it, and that nothing else happens."""
 
-from dataclasses import replace
-
 import pytest
 
 from autoscaler.api.explain import explain
@@ -25,11 +23,6 @@ def with_one_node(duration=10**6, **settings):
     return world
 
 
-def listed_as(world, **changes):
-    true_listing = world.cloud.list
-    world.cloud.list = lambda: [replace(each, **changes) if each.id == "i-1" else each for each in true_listing()]
-
-
 def steps(world, node_id="i-1"):
     return [(event.message.split()[0], event.reason) for event in world.ledger.events(subject=node_id) if event.reason]
 
@@ -47,8 +40,8 @@ def drained(reason):
         (lambda world: world.edit(types(s=NEW_IMAGE)), [("retire", "drift"), *drained("drift")]),
         (lambda world: world.overrides.change_drains(add={"i-1"}), [("cordon", "manual"), *drained("manual")]),
         (lambda world: world.cloud.reclaim("i-1"), [("cordon", "interrupted")]),
-        (lambda world: listed_as(world, leave_by=200), [("cordon", "interrupted"), *drained("interrupted")]),
-        (lambda world: listed_as(world, phase=Phase.BROKEN), [("terminate", "broken")]),
+        (lambda world: world.listed_as(leave_by=200), [("cordon", "interrupted"), *drained("interrupted")]),
+        (lambda world: world.listed_as(phase=Phase.BROKEN), [("terminate", "broken")]),
         (lambda world: setattr(world.cloud.machines["i-1"], "silent", True), drained("silent")),
     ],
 )
@@ -180,12 +173,24 @@ class TestWithNoEngine:
         return world
 
     def test_a_node_that_must_leave_waits_for_its_successor(self, world):
-        listed_as(world, leave_by=0)
+        world.listed_as(leave_by=0)
         world.tick()
         assert "not covered by other nodes yet" in explain(world.loop, "i-1")[0].summary
         assert world.alive() == ["s", "s"]
         world.run_for(60)
         assert world.cloud.terminated == ["i-1"]
+
+    def test_also_while_there_is_no_stock(self, world):
+        world.cloud.stock["s"] = 1
+        world.listed_as(leave_by=0)
+        world.run_for(100)
+        assert world.cloud.terminated == []
+
+    def test_but_not_if_it_is_in_its_successors_way(self, world):
+        world.edit(max_workers=1)
+        world.listed_as(leave_by=0)
+        world.run_for(20)
+        assert (world.cloud.terminated, world.alive()) == (["i-1"], ["s"])
 
     def test_but_not_if_a_person_has_asked(self, world):
         world.overrides.change_drains(add={"i-1"})
@@ -247,6 +252,13 @@ class TestDrains:
         world.run_for(20)
         assert world.problems() == ""
 
+    def test_nor_once_the_node_has_taken_work(self):
+        world = self.draining()
+        world.run_to(320)
+        world.members_are(busy=True)
+        world.tick()
+        assert world.problems() == ""
+
     def test_a_worker_that_exits_during_its_drain_is_no_failure_of_its_type(self):
         world = self.draining()
         world.cloud.machines["i-1"].ends_at = 0
@@ -294,7 +306,7 @@ def test_an_instance_that_takes_long_to_shut_down_stays_terminating_and_is_not_t
     world.run_to(200)
     assert [node.state for node in world.loop.view.nodes] == ["terminating"]
     world.run_to(300)
-    listed_as(world, phase=Phase.ENDING)
+    world.listed_as(phase=Phase.ENDING)
     world.tick()
     assert (world.loop.view.nodes, world.log("adopt")) == ((), [])
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from autoscaler.control.ports.provider import Notice
-from tests.support.world import World, failing
+from autoscaler.control.ports.engine import Drain
+from autoscaler.control.ports.provider import Notice, Phase
+from tests.support.world import HangingCalls, World, failing, once, types
 
 
 @pytest.fixture
@@ -29,6 +30,31 @@ def test_a_warning_passes_its_deadline_on_also_after_a_drain_and_a_restart(world
     assert world.told == [("i-1", None), ("i-1", 333), ("i-1", 333)]
 
 
+def test_so_does_one_that_comes_while_the_cordon_is_under_way(world):
+    world.restart(calls := HangingCalls())
+    world.tick()
+    calls.hanging = {"cordon"}
+    world.overrides.change_drains(add={"i-1"})
+    world.tick()
+    world.cloud.pending_notices = [Notice("i-1", "taken back", deadline=333)]
+    world.tick()
+    calls.hanging = set()
+    calls.let_go()
+    world.tick()
+    assert world.told == [("i-1", None), ("i-1", 333)]
+
+
+def test_a_warning_that_comes_before_its_instance_is_known_is_kept():
+    world = World(types(s={"min_workers": 1}))
+    world.cloud.fault = once(TimeoutError(), ("launch", "after"))
+    world.tick()
+    world.cloud.pending_notices, world.cloud.fault = [Notice("i-1", "taken back")], failing("list")
+    world.run_for(10)
+    world.cloud.fault = failing()
+    world.tick()
+    assert world.log("retire") == ["cordon i-1 (s): taken back"]
+
+
 def test_a_warning_with_no_deadline_cordons(world):
     world.cloud.pending_notices = [Notice("i-1", "taken back")]
     world.run_for(10)
@@ -42,6 +68,9 @@ def test_a_wall_time_passes_its_end_on(world):
     assert world.told == []
     world.run_to(310)
     assert world.told == [("i-1", 900)]
+    world.restart()
+    world.run_for(20)
+    assert world.told == [("i-1", 900)] * 2
 
 
 def test_a_node_that_has_left_the_engine_for_good_is_terminated_at_once(world):
@@ -51,6 +80,17 @@ def test_a_node_that_has_left_the_engine_for_good_is_terminated_at_once(world):
     world.engine_reports(departed=frozenset({"i-1", "someone-elses"}))
     world.tick()
     assert world.cloud.terminated == ["i-1"]
+
+
+def test_one_that_is_also_broken_or_already_draining_is_removed_once(world):
+    world.submit(CPU=4)
+    world.run_for(70)
+    world.engine.drain = lambda node_id: Drain.PENDING
+    world.listed_as(phase=Phase.BROKEN)
+    world.tick()
+    world.engine_reports(members=(), departed=frozenset({"i-1", "i-2"}))
+    world.run_for(10)
+    assert (world.cloud.terminated, world.log("drain")) == (["i-1"], ["drain i-2 (s): its worker has exited"])
 
 
 def test_a_node_that_is_a_member_again_has_not_left(world):
@@ -82,6 +122,35 @@ def test_a_node_that_takes_work_while_terminating_it_fails_is_kept():
     world.cloud.fault = failing()
     world.run_for(700)
     assert (world.engine.finished, world.engine.interrupted, world.cloud.terminated[-1]) == (2, 0, "i-1")
+
+
+@pytest.mark.parametrize(
+    ("member", "is_accepted"),
+    [({"busy": False}, False), ({"busy": True, "movable": True}, False), ({"busy": True}, True)],
+)
+def test_but_not_if_no_work_is_at_stake_or_the_provider_has_accepted_the_call(member, is_accepted):
+    world = World(idle_timeout=0, interval=20)
+    world.submit(duration=10, CPU=4)
+    world.engine.drain, world.cloud.terminate = lambda node_id: Drain.DONE, lambda ids: is_accepted or 1 / 0
+    world.run_to(100)
+    world.members_are(**member)
+    world.cloud.terminate = lambda ids: 1 / 0
+    world.run_for(200)
+    assert (world.states(), world.log("keep")) == (["terminating"], [])
+
+
+def test_work_that_is_marked_movable_is_waited_for_when_a_person_drains_its_node(world):
+    world.members_are(movable=True)
+    world.overrides.change_drains(add={"i-1"})
+    world.run_for(20)
+    assert world.engine.drain_calls == []
+
+
+def test_a_silent_node_whose_drain_is_refused_stays_and_is_a_problem(world):
+    world.edit(silence_timeout=20)
+    world.engine_reports(members=())
+    world.run_for(40)
+    assert (world.cloud.terminated, "may hold work" in world.problems()) == ([], True)
 
 
 def test_a_node_that_the_engine_has_lost_is_a_problem_before_it_is_replaced(world):

@@ -126,3 +126,36 @@ def test_after_a_refusal_another_node_is_asked():
     world.submit(GPU=1)
     world.run_for(30)
     assert world.alive() == ["g1", "s"]
+
+
+def test_a_protected_node_is_passed_over_for_another():
+    world = at_the_limit(max_workers=2, interval=20)
+    world.overrides.change_protected(add={"i-2"})
+    world.submit(GPU=1)
+    world.run_for(60)
+    assert (world.cloud.terminated, world.loop.view.decision.deferred) == (["i-1"], {})
+
+
+def test_idle_nodes_go_together_and_are_not_evicted():
+    world, evicted = at_the_limit(max_workers=2, interval=20), []
+    world.engine.evict = evicted.append
+    world.submit(2, GPU=1)
+    world.tick()
+    assert (len(world.cloud.terminated), evicted) == (2, [])
+
+
+def test_no_node_hands_over_its_results_while_another_does():
+    world = at_the_limit(nodes=3, max_workers=3, interval=20)
+    storing(world)
+    world.engine.evict = lambda node_id: Drain.PENDING
+    world.submit(2, GPU=1)
+    world.run_for(60)
+    assert sorted(world.states()) == ["draining", "ready", "ready"]
+
+
+def test_a_node_that_lacks_a_new_resource_of_its_type_gives_way_under_that_types_limit():
+    world = at_the_limit(types(s={"max_workers": 2}), interval=20)
+    world.edit(types(s={"max_workers": 2, "resources": {"CPU": 4, "GPU": 1}}))
+    world.submit(GPU=1)
+    world.run_for(140)
+    assert (len(world.cloud.terminated), world.engine.pending) == (1, [])

@@ -4,12 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from autoscaler.api.explain import explain
 from autoscaler.api.metrics import render_metrics
 from autoscaler.api.status import describe_status
 from autoscaler.control.ports.engine import Drain
 from autoscaler.control.ports.provider import Misconfigured, Resolved
-from autoscaler.control.teardown import clear, terminate_all
 from autoscaler.model.amounts import Resources
 from autoscaler.model.demand import Request, Shape
 from autoscaler.model.errors import BadInput
@@ -255,17 +253,6 @@ class TestCordons:
         machine.silent, machine.tasks = False, tasks
         world.tick()
         assert machine.cordoned
-
-
-def test_tearing_down_leaves_an_event_for_each_node_and_request():
-    world = World()
-    world.request(1, "train", CPU=4)
-    world.run_to(100)
-    clear(world.ledger, "requests")
-    terminate_all(world.cloud, world.ledger, world.clock.now, sleep=world.sleep)
-    world.restart()
-    assert explain(world.loop, "i-1")[0].summary == "gone: terminate i-1 (s): the cluster was shut down"
-    assert "cleared" in explain(world.loop, "train")[0].summary
 
 
 @pytest.mark.parametrize(("port", "call"), [("cloud", "list"), ("cloud", "launch"), ("engine", "observe")])

@@ -1,6 +1,8 @@
 """Several providers in one cluster."""
 
 import threading
+from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
@@ -121,6 +123,52 @@ def test_a_lease_that_cannot_be_read_holds_back_its_own_provider_and_anothers_le
     world.submit(6, CPU=4)
     world.run_for(200)
     assert world.alive() == ["s", "s"]
+
+
+@pytest.mark.parametrize(("is_taken", "left"), [(False, ["l"]), (True, ["l", "s", "s"])])
+def test_so_it_is_with_drains_and_terminations(is_taken, left):
+    world = filled(cloud_class=FakeCloudWithLease, interval=20, idle_timeout=0)
+    world.run_to(320)
+    if is_taken:
+        world.cloud.lease = replace(world.cloud.lease, holder="another")
+    else:
+        world.cloud.fault = failing("lease")
+    world.run_for(100)
+    assert (world.alive(), world.states()) == (left, ["ready"] * len(left))
+
+
+@pytest.mark.parametrize(("error", "bought"), [(ConnectionError(), "l"), (Misconfigured("not permitted"), "s")])
+def test_a_lease_that_fails_for_a_minute_is_an_outage_and_one_that_is_not_permitted_is_none(error, bought):
+    catalogue = types(s={"provider": "cloud"}, l={"provider": "campus"})
+    world = World(catalogue, providers=PROVIDERS, cloud_class=FakeCloudWithLease, interval=20)
+    world.cloud.read_lease = Mock(side_effect=error)
+    world.run_to(80)
+    world.submit(CPU=4)
+    world.tick()
+    assert world.alive() == [bought]
+
+
+def test_nothing_is_bought_anywhere_before_the_lease_has_been_read():
+    world = two_sites(cloud_class=FakeCloudWithLease, interval=20)
+    world.restart(HangingCalls({"lease"}))
+    world.submit(CPU=4)
+    world.run_to(60)
+    assert world.alive() == []
+
+
+def test_each_is_asked_to_terminate_only_its_own():
+    world, asked = filled(interval=20, idle_timeout=0), {}
+    for name, site in world.sites.items():
+        site.terminate = lambda ids, name=name: asked.update({name: len(ids)})
+    world.run_to(400)
+    assert asked == {"campus": 2, "cloud": 1}
+
+
+def test_a_node_stays_with_its_provider_when_its_type_moves_to_another():
+    world = filled(interval=20, max_replacing=0, idle_timeout=3600)
+    world.edit(types(s={"provider": "cloud"}, l={"provider": "cloud"}))
+    world.run_for(400)
+    assert (world.log("lost"), world.problems()) == ([], "")
 
 
 def test_two_providers_on_one_site_take_each_instance_once():

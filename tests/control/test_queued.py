@@ -132,6 +132,14 @@ class TestQueueTimeout:
         world.run_to(3600)
         assert (world.cloud.launched, world.cloud.terminated, world.engine.pending) == (["s", "l"], ["i-1"], [])
 
+    def test_the_queue_is_tried_again_for_later_work(self):
+        world = self.site()
+        world.submit(CPU=4, duration=10)
+        world.run_to(1800)
+        world.submit(CPU=4)
+        world.tick()
+        assert world.cloud.launched == ["s", "l", "s"]
+
     def test_at_a_limit_the_job_gives_up_its_slot(self):
         world = self.site(max_workers=1, engine=False)
         world.request(1, CPU=4)

@@ -3,9 +3,9 @@
 import pytest
 
 from autoscaler.control.ledger import Ledger, LedgerError
-from autoscaler.control.teardown import terminate_all
+from autoscaler.control.ports.provider import NoStock
 from tests.support.chaos_faults import Crash
-from tests.support.world import TYPES, World, once, types
+from tests.support.world import TYPES, HangingCalls, World, once, types
 
 BROKEN = {"node_config": {"ImageId": "broken"}}
 
@@ -153,19 +153,6 @@ def test_a_failing_tick_is_reported_once_and_does_not_end_the_loop():
     assert world.loop.health_problems() == ["ticks are failing: ZeroDivisionError: division by zero"]
 
 
-def test_tearing_down_waits_for_an_instance_that_is_not_listed_yet():
-    world = World()
-    world.cloud.visible_after, world.cloud.fault = 40, once(TimeoutError(), ("launch", "after"))
-    world.submit(CPU=4)
-    world.tick()
-
-    def sleep(seconds):
-        world.clock.time += seconds
-
-    assert terminate_all(world.cloud, world.ledger, world.clock.now, sleep=sleep) == ["i-1"]
-    assert world.alive() == []
-
-
 def test_an_adopted_owner_is_remembered_with_its_instances_age_and_price():
     world = World(types(s={"min_workers": 1}), interval=20)
     world.run_to(100)
@@ -208,3 +195,54 @@ def test_replays_come_ever_more_rarely_and_end_in_an_event():
         2,
         ["1 of 1 x s never appeared, and count no longer"],
     )
+
+
+class TestALaunchThatHangs:
+    @pytest.fixture
+    def world(self):
+        world = World(types(s={"min_workers": 2}), interval=20)
+        world.restart(HangingCalls({"launch"}))
+        world.tick()
+        world.loop.calls.hanging = set()
+        return world
+
+    def test_it_counts_at_any_age_and_is_sent_again_once_that_is_allowed(self, world):
+        (token,) = world.loop.state.fleet.orders
+        world.overrides.set_paused(True)
+        world.run_to(900)
+        assert world.states() == ["requested"] * 2
+        world.overrides.set_paused(False)
+        world.tick()
+        assert [order.token for order in world.cloud.orders] == [token]
+
+    def test_its_late_refusal_does_not_disprove_a_replay(self, world):
+        world.cloud.visible_after, world.cloud.fault = 55, once(TimeoutError(), ("launch", "after"))
+        while not world.cloud.launched:
+            world.tick()
+        world.cloud.fault = once(NoStock("none left"), ("launch", "before"))
+        world.loop.calls.let_go()
+        world.tick()
+        assert world.states() == ["requested"] * 2
+
+    @pytest.mark.parametrize("has_ended", [False, True])
+    def test_an_instance_that_is_listed_before_the_reply_is_taken_in_once(self, world, has_ended):
+        (opened,) = world.loop.state.fleet.orders.values()
+        world.cloud.launch(opened.order)
+        world.cloud.machines["i-2"].launched_at += 1000
+        world.tick()
+        if has_ended:
+            world.cloud.reclaim("i-1", notice=0)
+            world.run_for(20)
+        world.loop.calls.let_go()
+        world.tick()
+        ids = [node.id for node in world.loop.view.nodes]
+        assert ("i-1" in ids, "i-2" in ids, world.log("adopt")) == (not has_ended, True, [])
+
+
+def test_an_instance_beyond_what_was_ordered_is_counted():
+    world = World(types(s={"min_workers": 1}))
+    world.cloud.fault = once(TimeoutError(), ("launch", "after"))
+    world.tick()
+    world.cloud.create(world.cloud.orders[0])
+    world.tick()
+    assert [node.id for node in world.loop.view.nodes] == ["i-1", "i-2"]

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from autoscaler.control.ports.provider import Misconfigured, Resolved
+from autoscaler.control.ports.provider import Misconfigured, NoStock, QuotaExceeded, Resolved, TooLarge
 from autoscaler.model.catalogue import Offering
 from tests.support.fakes import FakeCloud
-from tests.support.world import TYPES, World, types
+from tests.support.world import TYPES, World, once, types
 
 SPOT = {"s-spot": {**TYPES["s"], "price": 0.07, "market": "spot"}}
 BOTH = {"s": {"market": "both", "spot_price": 0.07}}
@@ -65,6 +65,8 @@ class TestWaitingForSpot:
         world = self.refused(catalogue, key)
         world.run_to(175)
         assert markets(world) == []
+        assert "waiting for spot" in str(world.loop.view.decision.held_up)
+        assert len(world.cloud.orders) <= 175 / 15 + 1
         world.tick()
         assert markets(world) == ["on-demand"]
         assert len(world.log("launch-failed")) == 1
@@ -86,6 +88,25 @@ def test_a_quota_is_used_up_then_holds_back_its_whole_group_and_is_called_quota(
     reasons = {offer.type.name: offer.why_not for offer in world.loop.view.snapshot.types}
     assert "quota" in reasons["l"]
     assert "stock" not in " ".join(world.log())
+
+
+def test_an_order_that_is_too_large_is_halved_for_a_while():
+    world = World(interval=20)
+    world.cloud.fault = once(TooLarge("too many"), ("launch", "before"))
+    world.submit(4, CPU=4)
+    world.run_to(300)
+    world.submit(4, CPU=4)
+    world.tick()
+    assert [order.count for order in world.cloud.orders] == [2, 2, 4]
+
+
+@pytest.mark.parametrize("error", [QuotaExceeded("too many volumes", "all"), NoStock("no addresses", "subnet")])
+def test_a_refusal_that_holds_for_every_type_is_not_tried_with_the_next(error):
+    world = World(types(s={"subnets": ["a"]}, l={"subnets": ["a"]}), interval=20)
+    world.cloud.fault = once(error, ("launch", "before"))
+    world.submit(2, CPU=4)
+    world.run_to(100)
+    assert world.cloud.orders == []
 
 
 def test_a_refused_type_is_tried_again_as_soon_as_it_is_edited():
@@ -121,5 +142,5 @@ def test_an_unannounced_loss_is_replaced_without_blaming_the_type():
     world.submit(CPU=4)
     world.run_to(100)
     world.cloud.reclaim("i-1", notice=0)
-    world.tick()
-    assert (world.alive(), world.log("backoff")) == (["s"], [])
+    world.run_for(5)
+    assert (len(world.log("lost")), world.alive(), world.log("backoff")) == (1, ["s"], [])

@@ -1,6 +1,8 @@
 import pytest
 
 from autoscaler.model.demand import Request
+from autoscaler.model.errors import BadInput
+from autoscaler.planner import planning
 from tests.support.world import World, shape, types
 
 
@@ -106,3 +108,31 @@ def test_with_no_engine_a_request_stays_on_its_own_node_when_its_twin_ends(clear
     world.loop.requests.release(cleared)
     world.run_for(1000)
     assert world.cloud.terminated == [ended]
+
+
+def test_the_holder_of_a_replaced_request_can_neither_renew_nor_release_its_successor():
+    world = World()
+    old, new = world.request(1, ttl=60, CPU=1), world.request(2, ttl=60, CPU=1)
+    world.requests.release("default", old.revision)
+    assert (world.requests.renew("default", old.revision), world.requests.all()) == (None, {"default": new})
+
+
+@pytest.mark.parametrize("rescue", [lambda w: w.requests.renew("default"), lambda w: w.request(1, ttl=60, CPU=1)])
+def test_a_request_that_is_renewed_or_made_again_during_the_tick_that_finds_it_lapsed_stays(rescue):
+    world = World()
+    world.request(1, ttl=60, CPU=1)
+    world.restart(planner=lambda snapshot: rescue(world) and planning.plan(snapshot))
+    world.sleep(100)
+    world.tick()
+    assert list(world.requests.all()) == ["default"]
+
+
+@pytest.mark.parametrize("limit", ["MAX_REQUESTS", "MAX_SHAPES"])
+def test_at_a_limit_a_request_can_be_replaced_and_none_can_be_added(limit, monkeypatch):
+    monkeypatch.setattr(f"autoscaler.control.state.requests.limits.{limit}", 2)
+    world = World()
+    for name in "aba":
+        world.request(1, name, CPU=1)
+    with pytest.raises(BadInput, match="the limit"):
+        world.request(1, "c", CPU=1)
+    assert list(world.requests.all()) == ["a", "b"]

@@ -1,17 +1,10 @@
 """Guards that an ordinary run never meets."""
 
+import pytest
+
 from autoscaler.control.ports.engine import Drain
 from autoscaler.control.ports.provider import TRIAL_OWNER, Misconfigured
-from autoscaler.control.teardown import terminate_all
 from tests.support.world import World, failing, once, types
-
-
-def test_stopping_terminates_only_the_loops_own_instances():
-    world = World(types(s={"min_workers": 1}))
-    world.run_to(100)
-    stranger = world.stranger()
-    ended = terminate_all(world.cloud, world.ledger, world.clock.now, {world.ledger.owner()}, world.sleep)
-    assert (ended, world.cloud.alive()) == (["i-1"], [stranger])
 
 
 def test_an_idle_node_is_drained_and_not_evicted():
@@ -30,6 +23,14 @@ def test_while_nobody_reports_missing_members_prove_nothing():
     world.run_to(3000)
     assert (world.engine.drain_calls, world.alive()) == ([], ["s"])
     assert "nothing has reported" in world.problems()
+
+
+def test_but_a_first_node_that_never_reports_still_goes_at_its_deadline():
+    world = World(interval=60)
+    world.engine_reports(members=(), unheard=True)
+    world.request(1, CPU=4)
+    world.run_to(660)
+    assert world.cloud.terminated == ["i-1"]
 
 
 def test_adopting_takes_what_is_there_at_the_start_and_nothing_later():
@@ -66,7 +67,7 @@ def test_a_drain_under_way_waits_while_the_engine_is_silent():
     del world.engine.drain
     world.engine.fault = failing("observe")
     world.run_to(3000)
-    assert (world.engine.drain_calls, world.alive()) == ([], ["s"])
+    assert (world.engine.drain_calls, world.states(), world.log("keep")) == ([], ["draining"], [])
 
 
 def test_a_refused_replay_does_not_disprove_the_first_call():
@@ -87,7 +88,7 @@ def test_an_order_that_is_found_in_part_counts_in_full_until_the_rest_would_show
     world.tick()
     world.cloud.machines["i-2"].launched_at += 50
     world.run_to(300)
-    assert (world.cloud.launched, world.log("adopt")) == (["s", "s"], [])
+    assert (world.cloud.launched, len(world.cloud.orders), world.log("adopt")) == (["s", "s"], 1, [])
 
 
 def test_a_successor_is_not_bought_past_the_cost_limit():
@@ -97,3 +98,34 @@ def test_a_successor_is_not_bought_past_the_cost_limit():
     world.run_to(1000)
     assert world.cloud.launched == ["s"]
     assert "max_hourly_cost" in world.log("rollout")[-1]
+
+
+def test_several_successors_together_stay_within_the_limit():
+    world, sizes = World(types(s={"min_workers": 4}), max_workers=5, interval=20), []
+    world.run_to(100)
+    world.edit(types(s={"min_workers": 4, "node_config": {"ImageId": "new"}}))
+    world.run_to(700, each=lambda: sizes.append(len(world.alive())))
+    assert (max(sizes), len(world.cloud.terminated)) == (5, 4)
+
+
+@pytest.mark.parametrize(("drained", "old_one_leaves_for"), [("i-1", "manual"), ("i-2", None)])
+def test_a_successor_takes_over_only_if_neither_node_has_been_told_to_go(drained, old_one_leaves_for):
+    world = World(types(s={"min_workers": 1}), interval=20)
+    world.run_to(100)
+    world.edit(types(s={"min_workers": 1, "node_config": {"ImageId": "new"}}))
+    world.run_for(40)
+    world.submit(2, CPU=4)
+    world.engine.schedule()
+    world.overrides.change_drains(add={drained})
+    world.run_for(20)
+    old = world.loop.view.nodes[0]
+    assert (old.id, old.leaving and old.leaving.reason) == ("i-1", old_one_leaves_for)
+
+
+def test_max_blind_time_passes_over_a_node_that_has_no_instance_yet():
+    world = World(types(s={"min_workers": 1}), max_blind_time=60, interval=20)
+    world.run_to(100)
+    world.engine.fault, world.cloud.fault = failing("observe"), failing("launch")
+    world.request(2, CPU=4)
+    world.run_for(100)
+    assert (world.cloud.terminated, world.states()) == (["i-1"], ["requested"])

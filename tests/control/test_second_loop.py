@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from autoscaler.control.ports.provider import Lease, Misconfigured, Phase
+from autoscaler.control.ports.engine import Drain
+from autoscaler.control.ports.provider import Lease, Misconfigured, Phase, Unreachable
 from autoscaler.control.teardown import revoke_lease
 from autoscaler.model.errors import AutoscalerError
 from tests.support.fakes import FakeCloud, FakeCloudWithLease
@@ -15,6 +16,13 @@ FOUR = types(s={"min_workers": 4})
 
 def together(seconds, first, *others):
     first.run_for(seconds, each=lambda: [other.loop.tick() for other in others])
+
+
+def raising(error):
+    def call():
+        raise error
+
+    return call
 
 
 def owners(world):
@@ -128,7 +136,7 @@ class TestWithALease:
     def test_a_loop_that_has_seen_another_hold_it_does_not_act_when_its_permission_goes(self, world):
         other = world.second_loop()
         together(0, world, other)
-        world.cloud.read_lease = lambda: once(Misconfigured("expired"), ("", ""))("", "")
+        world.cloud.read_lease = raising(Misconfigured("expired"))
         world.run_for(20)
         assert len(world.cloud.launched) == 4
 
@@ -139,10 +147,7 @@ class TestWithALease:
         assert [report.plan for report in reports] == [other.loop.view.plan]
 
     def test_without_the_permission_the_loop_runs_and_says_what_to_grant(self, world):
-        def denied():
-            raise Misconfigured("grant ssm:GetParameter")
-
-        world.cloud.read_lease = denied
+        world.cloud.read_lease = raising(Misconfigured("grant ssm:GetParameter"))
         world.run_to(100)
         assert (len(world.alive()), world.problems()) == (4, "")
         assert ["grant ssm:GetParameter" in line for line in world.log("no-lease")] == [True]
@@ -167,6 +172,69 @@ class TestWithALease:
         world.restart()
         together(10, world, other)
         assert len(world.alive()) == 4
+
+    def test_a_revoked_loop_leaves_the_lease_free_and_stays_stopped_when_its_permission_goes(self, world):
+        world.tick()
+        revoke_lease(world.cloud)
+        revoked = world.cloud.lease
+        world.edit(types(s={"min_workers": 5}), max_workers=5)
+        world.tick()
+        assert (world.cloud.lease, "`autoscaler down` has revoked" in world.problems()) == (revoked, True)
+        world.cloud.read_lease = raising(Misconfigured("the role was deleted"))
+        world.run_for(30)
+        assert len(world.cloud.launched) == 4
+
+    def test_a_revocation_between_two_runs_clears_the_old_requests_and_no_new_one(self, world):
+        world.edit(types("s"))
+        world.tick()
+        for name in ("old", "replaced"):
+            world.request(2, name, CPU=4)
+        revoke_lease(world.cloud)
+        world.restart()
+        world.request(1, "replaced", CPU=4)
+        world.run_for(30)
+        assert (list(world.requests.all()), world.alive(), len(world.log("stop"))) == (["replaced"], ["s"], 1)
+
+    @pytest.mark.parametrize("has_held", [False, True])
+    def test_only_a_loop_that_has_never_held_it_does_without_a_store_that_cannot_be_reached(self, world, has_held):
+        world.edit(types("s"))
+        if has_held:
+            world.tick()
+        world.cloud.read_lease = raising(Unreachable("no route"))
+        world.restart()
+        world.request(1, CPU=4)
+        world.run_for(20)
+        assert world.alive() == ([] if has_held else ["s"])
+
+    def test_a_check_that_fails_before_a_launch_does_not_count_against_the_type(self, world):
+        world.restart(calls := HangingCalls({"launch"}))
+        world.tick()
+        calls.hanging, world.cloud.fault = set(), once(ConnectionError(), ("lease", "before"))
+        calls.let_go()
+        assert world.alive() == []
+        world.tick()
+        assert len(world.alive()) == 4
+
+    @pytest.mark.parametrize("cause", ["taken", "unreadable"])
+    def test_without_it_a_drain_under_way_goes_no_further(self, world, cause):
+        world.engine.drain = lambda node_id: Drain.PENDING
+        world.run_to(60)
+        world.overrides.change_drains(add={"i-1"})
+        world.run_for(10)
+        del world.engine.drain
+        if cause == "taken":
+            world.cloud.lease = replace(world.cloud.lease, holder="another")
+        else:
+            world.cloud.fault = failing("lease")
+        world.run_for(30)
+        assert (world.states()[0], world.engine.drain_calls) == ("draining", [])
+
+    def test_of_two_loops_that_adopt_the_later_keeps_it(self, world):
+        world.restart(adopt=True)
+        world.run_to(60)
+        other = world.second_loop(adopt=True)
+        together(30, world, other)
+        assert (bool(world.problems()), other.problems()) == (True, "")
 
     def test_one_wrong_reading_is_no_revocation(self, world):
         world.request(1, CPU=4)
@@ -217,6 +285,12 @@ class TestByOwnersAlone:
         world.submit(8, CPU=4)
         together(300, world, other)
         assert [machine.cordoned for machine in world.cloud.alive()] == [False] * 4 + [True] * 4
+        assert (len(other.log("retire")), other.log("keep")) == (4, [])
+        world.cloud.fault = failing("list")
+        other.restart()
+        other.tick()
+        assert other.log("keep") == []
+        world.cloud.fault = failing()
         world.cloud.terminate(["i-1", "i-2", "i-3", "i-4"])
         other.run_for(40)
         assert [machine.cordoned for machine in world.cloud.alive()] == [False] * 4
@@ -226,6 +300,31 @@ class TestByOwnersAlone:
         world.submit(8, duration=500, CPU=4)
         together(700, world, other)
         assert (len(world.alive()), world.engine.interrupted) == (4, 0)
+
+    @pytest.mark.parametrize("engine", [False, True])
+    def test_with_no_engine_it_keeps_a_node_that_may_be_running_a_requests_work(self, engine):
+        world = World(engine=engine, interval=30)
+        world.request(1, CPU=4)
+        world.run_to(300)
+        world.stranger().launched_at = -1
+        world.run_for(150)
+        assert world.cloud.terminated == (["i-1"] if engine else [])
+
+    def test_an_instance_that_has_ended_gives_no_claim(self):
+        world = World(types(s={"min_workers": 1}), interval=30)
+        world.run_to(300)
+        world.stranger()
+        world.cloud.reclaim("i-1", notice=0)
+        world.run_for(150)
+        assert len(world.cloud.orders) == 1
+
+    def test_a_stranger_that_is_given_the_id_of_a_lost_node_is_left_alone(self):
+        world = World(engine=False, interval=30)
+        world.request(1, ttl=100, CPU=4)
+        world.run_to(90)
+        world.listed_as(owner="other", token="theirs")
+        world.run_to(600)
+        assert (world.cloud.terminated, world.states()) == ([], [])
 
     def test_one_listing_without_the_other_fleet_buys_nothing(self):
         world = World(FOUR)
@@ -262,3 +361,18 @@ def test_a_displaced_loop_does_not_take_the_cluster_back_while_its_successor_res
     other.restart()
     other.run_for(60)
     assert other.problems() == ""
+
+
+def test_a_displaced_loop_takes_the_cluster_back_once_the_lease_has_been_free_for_half_an_hour():
+    world = World(engine=False, cloud_class=FakeCloudWithLease, interval=100)
+    world.tick()
+    other = world.second_loop(adopt=True)
+    together(0, world, other)
+    other.loop.release_leases(0)
+    world.request(1, CPU=4)
+    world.run_for(1700)
+    assert world.alive() == []
+    world.tick()
+    assert world.alive() == ["s"]
+    world.tick()
+    assert world.problems() == ""

@@ -33,9 +33,8 @@ class Fleet:
         return max(0.0, sum([node.offering.price for node in self.nodes.values()]) - sum(unbilled))
 
     def in_state(self, state: State) -> list[Node]:
-        return [
-            node for node in (self.nodes if state is State.READY else self.unsteady).values() if node.state is state
-        ]
+        """Any but `ready`."""
+        return [node for node in self.unsteady.values() if node.state is state]
 
     def note(self, node: Node) -> Node:
         """For a change to fields that are not stored."""
