@@ -201,8 +201,8 @@ class ConfigFile(Section):
     multi_region: bool = False
     """Whether nodes may run in several regions at once, for work that does not select a region."""
     idle_timeout: IdleTimeout = "auto"
-    """How long a node may be idle before it is drained and terminated. `auto` starts at 5 minutes, adapts to the
-    workload, and turns on the other policies that lower the bill.
+    """How long a node may be idle before it is drained and terminated. `auto` starts at 5 minutes, and then follows
+    how often the type is used and how long it takes to boot.
     """
     interval: PositiveDuration = 5.0
     """The time between two ticks of the loop. Each tick makes one decision."""

@@ -95,7 +95,6 @@ class Memory(NamedTuple):
     doubted: frozenset[Shape] = frozenset()  # demand that waits for the next observation
     doubted_at: float | None = None  # the observation that it was seen in
     resume_at: int = 0  # of the last plan
-    unneeded_since: Mapping[str, float] = {}  # by booting node
     no_room_in: object = None  # the situation in which making room was last found not to help
     savings: tuple[Saving, ...] = ()
     next_search_at: float = -math.inf

@@ -16,7 +16,7 @@ from autoscaler.model.errors import AutoscalerError
 FORMAT_VERSION = 2
 EVENTS_KEPT = 20_000
 
-Table = Literal["nodes", "launches", "requests", "sizes", "failures", "places", "losses", "facts", "costs"]
+Table = Literal["nodes", "launches", "requests", "sizes", "failures", "places", "losses", "facts", "costs", "usage"]
 Change = tuple[Table, str, Any]  # a value of None deletes the row
 T = TypeVar("T")
 

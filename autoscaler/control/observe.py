@@ -71,7 +71,7 @@ def build_snapshot(state: ClusterState, calls: Calls) -> ClusterSnapshot:
         settings=state.settings,
         catalogue=state.catalogue.current,
         offers=state.availability.offers,
-        usage=state.usage.current,
+        usage=state.usage.by_type,
         nodes=MappingProxyType(fleet.nodes.copy()),
         unsteady=MappingProxyType(fleet.unsteady.copy()),
         findings=MappingProxyType(fleet.findings.copy()),

@@ -32,7 +32,7 @@ class Reason(StrEnum):
     IDLE = "idle"
     OVER_LIMIT = "over-limit"
     MAKE_ROOM = "make-room"  # for work that a limit holds back
-    UNNEEDED = "unneeded"  # while still booting
+    UNNEEDED = "unneeded"  # while still booting; only the first release decides this, and its ledgers may hold it
     TYPE_REMOVED = "type-removed"
     MANUAL = "manual"
     INTERRUPTED = "interrupted"  # the provider will end it

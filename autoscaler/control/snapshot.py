@@ -1,7 +1,7 @@
 """All that a decision may rest on. Nothing in it changes once it is made."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,11 +9,9 @@ from autoscaler.config.schema import ConfigFile
 from autoscaler.control.ports.engine import Member, Observation
 from autoscaler.control.records import Node, OpenOrder, StoredRequest, Why
 from autoscaler.model.catalogue import InstanceType, Market, Offering
-from autoscaler.model.demand import Shape
 from autoscaler.planner.snapshot import Buyable
 
 LISTINGS_TO_CONFIRM = 3  # that something is not there
-_SHAPES_PRICED = 5_000
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,6 @@ class Catalogue:
     types: Mapping[str, InstanceType]
     unusable: Mapping[str, str]  # by type: why the provider cannot launch it
     unresolved: frozenset[str]  # those of them that are as the config has them, without what the provider adds
-    _prices: dict[Shape, float | None] = field(default_factory=dict, compare=False)
 
     def resolved(self, type_name: str) -> InstanceType | None:
         return None if type_name in self.unresolved else self.types.get(type_name)
@@ -46,15 +43,6 @@ class Catalogue:
             each for each in (known.offerings if known else ()) if each.market is market and each.zone in ("", zone)
         )
         return next(offered, Offering(known.price if known else 0.0, market, zone))
-
-    def price_alone(self, shape: Shape) -> float | None:
-        """Of the cheapest type that holds one such bundle."""
-        if shape not in self._prices:
-            if len(self._prices) > _SHAPES_PRICED:
-                self._prices.clear()
-            fitting = (each for each in self.types.values() if each.could_hold(shape))
-            self._prices[shape] = min((each.offerings[0].price for each in fitting), default=None)
-        return self._prices[shape]
 
 
 class Choice(NamedTuple):
@@ -86,13 +74,10 @@ class Access(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """What the loop has seen of its work lately, for `idle_timeout: auto`."""
+    """Of one type lately, for `idle_timeout: auto`."""
 
-    needs: Mapping[
-        frozenset[str], tuple[float, ...]
-    ]  # by accelerators: the price of a node for each bundle that waited
-    uses: Mapping[str, tuple[float, ...]]  # by type: when a new or idle node was put to use
-    boots: Mapping[str, tuple[float, ...]]  # by type: how long nodes took to join
+    uses: tuple[float, ...] = ()  # when a new or idle node was put to use
+    boots: tuple[float, ...] = ()  # how long nodes took to join
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +86,7 @@ class ClusterSnapshot:
     settings: ConfigFile
     catalogue: Catalogue
     offers: Offers
-    usage: Usage
+    usage: Mapping[str, Usage]  # by type
     nodes: Mapping[str, Node]  # oldest first
     unsteady: Mapping[str, Node]  # those of them that are not `is_steady`
     findings: Mapping[str, Why]  # by node: what the provider or a measurement has found wrong with it

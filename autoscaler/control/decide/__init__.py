@@ -8,7 +8,6 @@ from autoscaler.control.decide.disruption import consolidation, drift, idle, man
 from autoscaler.control.decide.double_counting import plan_without_doubtful
 from autoscaler.control.decide.planner_input import changed_holds, input_for_planner
 from autoscaler.control.decide.progress import assess
-from autoscaler.control.decide.upsizing import upsized
 from autoscaler.control.decision import Action, Decision, Disruption, Gate, Memory, Purchase
 from autoscaler.control.records import Node, is_cordoning
 from autoscaler.control.snapshot import ClusterSnapshot
@@ -41,15 +40,13 @@ def decide(
     shut = gates.on_launches(cluster, timers)
     is_any_open = any(not shut[name] and access.is_fresh for name, access in cluster.providers.items())
     may_optimise = is_any_open and cluster.observation is not None
-    plan = provisioning.with_unusable_types(cluster, upsized(cluster, snapshot, plan) if may_optimise else plan)
+    plan = provisioning.with_unusable_types(cluster, plan)
 
     successors, outdated, drift_paused = drift.successors(cluster, snapshot, plan, may_optimise)
     relocated, kept_from_spot = relocation.successors(cluster, snapshot, plan, successors) if may_optimise else ([], {})
     purchases = [*map(Purchase, plan.launch), *successors, *relocated]
     chosen.consider(idle.idle_nodes(plan))
     chosen.consider(idle.leaving_nodes(cluster, snapshot, plan, timers), idle.requests_wait(cluster, snapshot, plan))
-    memory, unneeded = idle.unneeded_boots(cluster, snapshot, plan, memory, timers)
-    chosen.consider(unneeded)
     memory, in_the_way = (
         room.make_room(chosen.cluster, snapshot, plan, memory, planner) if may_optimise else (memory, [])
     )

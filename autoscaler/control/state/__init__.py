@@ -55,7 +55,7 @@ class ClusterState:
         self.fleet = fleet = Fleet(list(providers), ledger, journal, timers)
         self.catalogue = catalogue = CatalogueState(config, ledger, journal, timers)
         self.availability = availability = Availability(catalogue, ledger, journal, timers)
-        self.usage, runs, owner = UsageHistory(), Runs(ledger), ledger.owner()
+        self.usage, runs, owner = UsageHistory(ledger, journal, timers.now), Runs(ledger), ledger.owner()
         self.owners = {owner, *(ledger.fact("adopted_owners") or ())}
         self.members = Members(engine, fleet, catalogue, availability, self.usage, journal, timers)
         self.providers: dict[str, ProviderState] = {}

@@ -60,7 +60,6 @@ class Members:
         self._judge_silence()
         if not self.is_fresh:
             return
-        self._usage.saw_demand(self.observation.demand, self._catalogue.current)
         members = self.by_id
         self._short_at = {key: at for key, at in self._short_at.items() if key in members}
         for node in list(self._fleet.nodes.values()):

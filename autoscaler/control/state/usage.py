@@ -1,32 +1,33 @@
-"""Gathers `Usage`. It is not stored: after a restart, `auto` starts from five minutes."""
+"""When each type was put to use and how long its nodes took to join, for `idle_timeout: auto`. It is stored."""
 
-from collections.abc import Sequence
+from autoscaler.control.journal import Journal
+from autoscaler.control.ledger import Ledger
+from autoscaler.control.records import Json
+from autoscaler.control.snapshot import Usage
 
-from autoscaler.control.snapshot import Catalogue, Usage
-from autoscaler.model.amounts import ACCELERATORS
-from autoscaler.model.demand import Demand, Shape
-
-_NEEDS_KEPT, _USES_KEPT, _BOOTS_KEPT = 50, 20, 9
+_USES_KEPT, _BOOTS_KEPT = 5, 9
 _ONE_BURST = 60.0  # uses of a type that are this close together count once
 
 
 class UsageHistory:
-    def __init__(self) -> None:
-        self.current = Usage({}, {}, {})
-        self._waiting: dict[Shape, int] = {}
-
-    def saw_demand(self, demand: Sequence[Demand], catalogue: Catalogue) -> None:
-        before, self._waiting = self._waiting, {entry.shape: entry.count for entry in demand[:_NEEDS_KEPT]}
-        for shape, count in self._waiting.items():
-            if count > before.get(shape, 0) and (price := catalogue.price_alone(shape)):
-                needs, key = self.current.needs, ACCELERATORS.intersection(shape.resources)
-                self.current = self.current._replace(needs={**needs, key: (*needs.get(key, ()), price)[-_NEEDS_KEPT:]})
+    def __init__(self, ledger: Ledger, journal: Journal, now: float) -> None:
+        self._rows = journal.rows
+        self.by_type = ledger.read("usage", lambda _, row: _restore(row, now))  # replaced, never changed
 
     def put_to_use(self, type_name: str, now: float) -> None:
-        uses = self.current.uses.get(type_name, ())
-        if not uses or now > uses[-1] + _ONE_BURST:
-            self.current = self.current._replace(uses={**self.current.uses, type_name: (*uses, now)[-_USES_KEPT:]})
+        usage = self.by_type.get(type_name, Usage())
+        if not usage.uses or now > usage.uses[-1] + _ONE_BURST:
+            self._put(type_name, Usage((*usage.uses, now)[-_USES_KEPT:], usage.boots))
 
     def booted(self, type_name: str, seconds: float) -> None:
-        boots = (*self.current.boots.get(type_name, ()), seconds)[-_BOOTS_KEPT:]
-        self.current = self.current._replace(boots={**self.current.boots, type_name: boots})
+        usage = self.by_type.get(type_name, Usage())
+        self._put(type_name, Usage(usage.uses, (*usage.boots, seconds)[-_BOOTS_KEPT:]))
+
+    def _put(self, type_name: str, usage: Usage) -> None:
+        self.by_type = {**self.by_type, type_name: usage}
+        self._rows["usage", type_name] = usage._asdict()
+
+
+def _restore(row: Json, now: float) -> Usage:
+    """A use in the future says that the clock has been set back. It would hide every use until then."""
+    return Usage(tuple(at for at in row["uses"] if at <= now), tuple(map(float, row["boots"])))

@@ -1,20 +1,17 @@
-"""Nodes that hold nothing: past their idle timeout, over a limit, retired, or booting for work that has found room."""
+"""Nodes that hold nothing: past their idle timeout, over a limit, or retired."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from autoscaler.control.decide.idle_timeout import usual_price
-from autoscaler.control.decision import Action, Disruption, Memory
+from autoscaler.control.decision import Action, Disruption
 from autoscaler.control.records import EVICTING, Node, Reason, Why
 from autoscaler.control.snapshot import ClusterSnapshot
 from autoscaler.control.timers import Timers
 from autoscaler.model.demand import Kind
 from autoscaler.model.lifecycle import ON_THE_WAY, State
-from autoscaler.model.values import format_duration
 from autoscaler.planner.snapshot import Cause, Plan, Snapshot
 
-UNNEEDED_FOR = 120.0  # so a node that boots quickly is never called off: its first minute is billed anyway
 _WARNING_TIME = 150.0
 TYPE_REMOVED = Why(Reason.TYPE_REMOVED, "its type is no longer in the config")
 
@@ -62,19 +59,3 @@ def requests_wait(cluster: ClusterSnapshot, snapshot: Snapshot, plan: Plan) -> b
     booting = (plan.placed.get(node.id, ()) for node in snapshot.nodes if node.state in ON_THE_WAY)
     coming = [hold.kind for holds in (*booting, *(launch.holds for launch in plan.launch)) for hold in holds]
     return Kind.REQUEST in (*coming, *(entry.kind for entry in plan.unplaced if entry.cause is not Cause.LIMIT))
-
-
-def unneeded_boots(
-    cluster: ClusterSnapshot, snapshot: Snapshot, plan: Plan, memory: Memory, timers: Timers
-) -> tuple[Memory, list[Disruption]]:
-    """Only under `idle_timeout: auto`."""
-    booting = State.BOOTING
-    since = {
-        view.id: memory.unneeded_since.get(view.id, cluster.now)
-        for view in (snapshot.nodes if cluster.observation and cluster.usage.needs else ())
-        if view.state is booting and view.holds and not (view.leaving or view.queued)
-        if view.id not in plan.placed and view.id not in plan.kept and usual_price(cluster, view.type_name) is not None
-    }
-    why = Why(Reason.UNNEEDED, f"still booting, and nothing has needed it for {format_duration(UNNEEDED_FOR)}")
-    due = [Disruption(node_id, Action.DRAIN, why) for node_id, at in since.items() if timers.passed(at + UNNEEDED_FOR)]
-    return memory._replace(unneeded_since=since), due
