@@ -18,11 +18,12 @@ class GoneNodes:
         self._gone: dict[str, tuple[Event, str]] = {}  # oldest first, each with its cause
 
     def search(self, text: str) -> list[dict[str, Any]]:
-        """Those whose story has every word of `text`, the newest first."""
+        """Those whose story has every word of `text`, the newest first, after the node whose id it is."""
         words = text.lower().split()
         with self._lock:
             self._catch_up()
             gone = list(reversed(self._gone.values()))
+        gone.sort(key=lambda each: [each[0].subject.lower()] != words)
         return [
             {"id": event.subject, "gone_at": event.at, "reason": cause, "summary": event.message}
             for event, cause in gone

@@ -2,7 +2,7 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from autoscaler.api.access import exposure_warning
+from autoscaler.api.access import Viewer, exposure_warning
 from autoscaler.api.status import describe_status
 from autoscaler.control.ledger import Ledger
 from autoscaler.model.amounts import Resources
@@ -136,6 +136,17 @@ def test_the_link_opens_the_dashboard_and_holds_no_token_that_can_change_anythin
     assert len(changing) >= 8
     for method, path in changing:
         assert http.request(method, busy.address + path, headers=bearer(VIEWER.token)).status_code == 401
+
+
+def test_logs_take_a_token_of_their_own_which_changes_nothing_either(busy, http):
+    logs, reader = f"{busy.address}/v1/logs?node=i-1", Viewer(TOKEN, reads_logs=True).token
+    assert [http.get(logs, headers=bearer(token)).status_code for token in (VIEWER.token, reader)] == [401, 200]
+    assert reader not in http.get(VIEWER.link(busy.address)).text
+    assert http.post(f"{busy.address}/v1/pause", headers=bearer(reader)).status_code == 401
+
+
+def test_the_cost_route_lists_only_changes(busy):
+    assert busy.call("GET", "/v1/cost") == [[0, 0.4]]
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,23 @@ from string import Template
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
-_SCRIPTS = ("elements.js", "chart.js", "fleet.js", "demand.js", "main.js")
+_SCRIPTS = (
+    "elements",
+    "patch",
+    "lists",
+    "ask",
+    "summary",
+    "demand",
+    "fleet",
+    "history",
+    "chart",
+    "explanation",
+    "main",
+)
 
 
 def dashboard_router(viewer_token: str) -> APIRouter:
-    style, script = _read("style.css"), "\n".join(map(_read, _SCRIPTS))
+    style, script = _read("style.css"), "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
     page = Template(_read("page.html")).substitute(style=style, script=script, token=viewer_token)
     policy = (
         "default-src 'none'",

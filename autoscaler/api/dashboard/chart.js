@@ -1,12 +1,16 @@
-// Dollars an hour over time, as steps: the cost holds from one change to the next.
+// Dollars an hour over time, as steps. Time in which no loop ran is a band, with no line through it.
 
 const LEAST_SPAN = 60;
 const MARGIN = { top: 10, right: 4, bottom: 22 };
+const CURSOR_STEPS = 48;
+
+let cursor = null; // how far across the chart it is being read, from 0 to 1
+let plotArea = { left: 0, right: 1 };
 
 function figure(tag, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.append(...children);
+  made.append(...children.filter(Boolean));
   return made;
 }
 
@@ -17,46 +21,83 @@ function roundSteps(most) {
   return Array.from({ length: Math.ceil(most / step - 1e-9) + 1 }, (_, index) => +(index * step).toPrecision(6));
 }
 
-function drawCost(history, status) {
+const onDemandCost = (span) => span.hourly_cost + span.hourly_spot_saving;
+
+// Spans that touch are joined, and the pen is lifted between the others.
+function stepLine(spans, x, y, valueOf) {
+  const step = (span, index) => (spans[index - 1]?.end === span.start ? "V" : `M${x(span.start)},`) + y(valueOf(span));
+  return spans.map((span, index) => `${step(span, index)}H${x(span.end)}`).join("");
+}
+
+function drawCost(spending, limit) {
   const { clientWidth: width, clientHeight: height } = byId("cost");
-  const { now, max_hourly_cost: limit } = status;
-  const points = history.length ? history : [[now, status.hourly_cost]];
-  const start = Math.min(points[0][0], now - LEAST_SPAN);
-  const peak = Math.max(...points.map(([, cost]) => cost));
+  if (!width) return;
+  const { now, spans, unknown } = spending;
+  const start = Math.min(spending.start, now - LEAST_SPAN);
+  const peak = Math.max(0, ...spans.map((span) => Math.max(span.hourly_cost, onDemandCost(span))));
   // A limit far above the cost would flatten the curve.
   const showsLimit = limit > 0 && limit <= 2 * peak;
   const steps = roundSteps(Math.max(peak, showsLimit ? limit : 0) || 1);
-  const labels = steps.map((step) => (steps.every(Number.isInteger) ? `$${whole(step)}` : dollars(step)));
+  const labels = steps.map((step) => dollars(step, steps.every(Number.isInteger) ? 0 : 4));
   const left = 12 + 7 * Math.max(...labels.map((label) => label.length));
   const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
-  const x = (at) => left + ((at - start) / (now - start)) * (right - left);
-  const y = (cost) => bottom - (cost / steps.at(-1)) * (bottom - MARGIN.top);
+  plotArea = { left, right };
+  const x = (at) => +(left + ((at - start) / (now - start)) * (right - left)).toFixed(1);
+  const y = (cost) => +(bottom - (cost / steps.at(-1)) * (bottom - MARGIN.top)).toFixed(1);
   const rule = (cost, kind) => figure("line", { class: kind, x1: left, x2: right, y1: y(cost), y2: y(cost) });
   const text = (words, x, y, anchor) => figure("text", { x, y, "text-anchor": anchor }, words);
   const moment = (at) => clock(at, now, now - start < 600);
-  const turns = points.map(([at, cost]) => `H${x(at).toFixed(1)}V${y(cost).toFixed(1)}`);
-  const curve = `M${x(points[0][0])},${y(points[0][1])}${turns.join("")}H${right}`;
-  const chart = figure(
+  const band = ([from, to]) => [
+    figure("rect", { class: "unknown", x: x(from), y: MARGIN.top, width: Math.max(2, x(to) - x(from)), height: bottom - MARGIN.top }),
+    x(to) - x(from) > 56 && text("unknown", (x(from) + x(to)) / 2, MARGIN.top + 30, "middle"),
+  ];
+  const area = spans.map((span) => `M${x(span.start)},${bottom}V${y(span.hourly_cost)}H${x(span.end)}V${bottom}Z`);
+  const readAt = cursor === null ? null : start + cursor * (now - start);
+  fill("cost", figure(
     "svg",
-    { role: "img", "aria-label": `Dollars an hour over time, now ${dollars(status.hourly_cost)}` },
+    {},
     ...steps.flatMap((step, index) => [rule(step, "rule"), text(labels[index], left - 8, y(step) + 4, "end")]),
-    figure("path", { class: "area", d: `${curve}V${bottom}H${x(points[0][0])}Z` }),
-    figure("path", { class: "curve", d: curve }),
+    ...unknown.flatMap(band),
+    figure("path", { class: "area", d: area.join("") }),
+    spending.spot_saved !== 0 && figure("path", { class: "on-demand", d: stepLine(spans, x, y, onDemandCost) }),
+    figure("path", { class: "curve", d: stepLine(spans, x, y, (span) => span.hourly_cost) }),
     ...(showsLimit ? [rule(limit, "limit"), text("limit", left + 4, y(limit) + 13, "start")] : []),
+    readAt !== null && figure("line", { class: "cursor", x1: x(readAt), x2: x(readAt), y1: MARGIN.top, y2: bottom }),
     text(moment(start), left, height - 4, "start"),
     text(moment((start + now) / 2), (left + right) / 2, height - 4, "middle"),
     text("now", right, height - 4, "end"),
-  );
-  const spent = sum([...points.keys()], (i) => points[i][1] * ((points[i + 1]?.[0] ?? now) - points[i][0])) / 3600;
-  const total = `about ${dollars(Math.round(spent * 100) / 100)} in the last ${duration(now - points[0][0])}`;
-  const read = (words) => (byId("cost-reading").textContent = words);
-  chart.onpointermove = ({ clientX }) => {
-    const share = (clientX - chart.getBoundingClientRect().left - left) / (right - left);
-    const at = start + Math.min(1, share) * (now - start);
-    const point = points.findLast(([from]) => from <= at);
-    read(point ? `${dollars(point[1])}/h at ${moment(at)}` : total);
+  ));
+  fill("cost-reading", readAt === null ? totalOf(spending) : `${moment(readAt)}: ${readingOf(spending, readAt)}`);
+}
+
+function totalOf({ start, now, spent, spot_saved: saved, unknown, spans }) {
+  const missing = sum(unknown, ([from, to]) => to - from);
+  return listed([
+    `About ${dollars(spent)} in the last ${duration(now - start)}${spans.some((span) => span.is_estimate) ? ", partly at estimated prices" : ""}.`,
+    unknown.length && `That leaves out ${duration(missing)} when no loop ran (grey).`,
+    saved && `Without spot (dotted) it would be ${dollars(spent + saved)}.`,
+  ], " ");
+}
+
+function readingOf({ spans, unknown }, at) {
+  const span = spans.findLast((each) => each.start <= at);
+  if (!span || unknown.some(([from, to]) => from < at && at <= to)) return "unknown, as no loop was running";
+  return listed([hourly(span.hourly_cost, span.is_estimate), span.hourly_spot_saving && `${hourly(onDemandCost(span))} without spot`]);
+}
+
+function drawSavings({ savings }) {
+  const line = (each) => element("p", "advice", element("strong", "", `Could save ${hourly(each.hourly_saving)}: `), each.description);
+  fill("savings", ...savings.slice(0, 1).map(line));
+}
+
+function watchChart(redraw) {
+  const chart = byId("cost");
+  const moveTo = (share) => ((cursor = share === null ? null : Math.max(0, Math.min(1, share))), redraw());
+  chart.onpointermove = ({ clientX }) =>
+    moveTo((clientX - chart.getBoundingClientRect().left - plotArea.left) / (plotArea.right - plotArea.left));
+  chart.onpointerleave = chart.onblur = () => moveTo(null);
+  chart.onkeydown = ({ key }) => {
+    const step = { ArrowLeft: -1, ArrowRight: 1 }[key];
+    if (step) moveTo((cursor ?? 1) + step / CURSOR_STEPS);
   };
-  chart.onpointerleave = () => read(total);
-  read(total);
-  byId("cost").replaceChildren(chart);
 }

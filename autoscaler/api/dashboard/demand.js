@@ -1,34 +1,28 @@
 // What is asked of the cluster: pending work and requests, each with its reason.
 
-const MOST_ENTRIES = 50;
-const URGENCY = ["impossible", "waiting", "met"];
-
-function drawEntries(id, entries, draw, whenNone) {
-  const rest = entries.length - MOST_ENTRIES;
-  const more = rest > 0 ? [empty(`And ${whole(rest)} more: autoscaler status --all lists them.`)] : [];
-  fill(id, ...(entries.length ? entries.slice(0, MOST_ENTRIES).map(draw) : [empty(whenNone)]), ...more);
+function entry(key, title, badges, reasons, remedy) {
+  const head = element("div", "", element("span", "", ...title), element("span", "badges", ...badges));
+  const lines = reasons.map((reason) => element("p", "muted", ...prose(reason)));
+  return keyed(key, element("div", "entry", head, ...lines, remedy && element("p", "", ...prose(remedy))));
 }
 
-function entry(title, tone, badge, ...lines) {
-  const head = element("div", "", title, element("span", `badge ${tone}`, badge));
-  return element("div", "entry", head, ...lines.map((line) => element("p", "muted", line)));
-}
-
-function waitingEntry({ kind, name, shape, count, stuck, reasons }) {
+function waitingEntry({ kind, name, shape, count, stuck, reasons, remedy }) {
   const prefix = { demand: `${whole(count)} x `, gang: `gang ${name}: `, headroom: "headroom " }[kind];
   const lines = reasons.map((part) => (reasons.length > 1 ? `${whole(part.count)}: ${part.reason}` : part.reason));
-  const [tone, badge] = stuck ? ["bad", `${whole(stuck)} stuck`] : ["warn", "on its way"];
-  return entry(explainer(name, prefix + shape), tone, badge, ...lines);
+  const state = stuck ? badge("bad", `${whole(stuck)} stuck`) : badge("", "waiting");
+  return entry(`${kind} ${name}`, [prefix, explainer(name, shape)], [state], lines, remedy);
 }
 
-function requestEntry(request) {
-  const lapse = request.expires_in_s === null ? "" : `; lapses in ${duration(request.expires_in_s)}`;
-  const title = element("span", "", explainer(request.name), `\u2002${request.asks_for}`);
-  return entry(title, request.state, request.state, request.reason + lapse);
+function requestEntry({ name, source, asks_for: bundles, state, stuck, reason, remedy, expires_in_s: left }) {
+  const lapse = left === null ? "" : `; lapses in ${duration(left)}`;
+  const badges = [badge({ met: "good", impossible: "bad" }[state] ?? "", state), stuck && badge("bad", "stuck")];
+  return entry(`${source} ${name}`, [explainer(name), `\u2002${bundles}`], badges, [reason + lapse], remedy);
 }
 
-function drawDemand({ waiting, requests, messages }) {
-  const urgentFirst = requests.toSorted((a, b) => URGENCY.indexOf(a.state) - URGENCY.indexOf(b.state));
-  drawEntries("waiting", waiting, waitingEntry, messages.engine ? "Unknown while the engine is silent." : "Nothing is waiting.");
-  drawEntries("requests", urgentFirst, requestEntry, "There are no requests.");
+function drawDemand({ waiting, requests, engine, demand_is_known: isKnown }) {
+  const none = engine ? "No work is waiting in the engine." : "There is no engine, so only requests are demand.";
+  const whenNone = isKnown ? none : "Unknown.";
+  drawList("waiting", matching(waiting, (each) => each.name), (rows) => rows.map(waitingEntry), whenNone);
+  const urgentFirst = requests.toSorted((a, b) => b.stuck - a.stuck || (a.state === "met") - (b.state === "met"));
+  drawList("requests", matching(urgentFirst, (each) => each.name), (rows) => rows.map(requestEntry), "There are no requests.");
 }

@@ -5,31 +5,39 @@ const byId = (id) => document.getElementById(id);
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
   if (className) made.className = className;
-  made.append(...children.filter((child) => child !== null));
+  made.append(...children.filter(Boolean));
   return made;
 }
 
-// Leaves an unchanged part alone, so that a selection in it outlasts a refresh, and keeps the keyboard's place.
-function fill(id, ...children) {
-  const target = byId(id);
-  const same = (child, index) => child.isEqualNode(target.childNodes[index]);
-  if (children.length === target.childNodes.length && children.every(same)) return;
-  const focused = target.contains(document.activeElement) && document.activeElement.dataset.explain;
-  target.replaceChildren(...children);
-  if (focused) target.querySelector(`button[data-explain="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+// An element with a key is matched with its earlier self wherever that stands. See `fill`.
+const keyed = (key, made) => Object.assign(made, { key });
+
+// `data` says what a click does: see the listener in main.js.
+function button(className, label, data) {
+  const made = element("button", className, label);
+  Object.assign(made.dataset, data);
+  return keyed(JSON.stringify(data), made);
 }
 
-function explainer(name, label = name) {
-  const button = element("button", "name", label);
-  button.dataset.explain = name;
-  return button;
+const explainer = (name, label = name) => button("name", label, { explain: name });
+const badge = (tone, word) => element("span", `badge ${tone}`, word);
+const empty = (text) => element("p", "empty", text);
+
+// Sets the commands in a message apart. The command for a node's log opens that node.
+function prose(text) {
+  return text.split(/`(autoscaler [^`]+)`/).map((part, index) => {
+    if (index % 2 === 0) return part;
+    const node = part.match(/^autoscaler logs (\S+)$/)?.[1];
+    return node ? explainer(node, element("code", "", part)) : element("code", "", part);
+  });
 }
 
 // Each column is [heading, class, cell of a row].
-function table(columns, rows) {
+function table(columns, rows, keyOf) {
   const head = element("tr", "", ...columns.map(([heading, kind]) => element("th", kind, heading)));
-  const line = (row) => element("tr", "", ...columns.map(([, kind, cell]) => element("td", kind, cell(row))));
-  return element("table", "", element("thead", "", head), element("tbody", "", ...rows.map(line)));
+  const cells = (row) => columns.map(([, kind, cell]) => element("td", kind, ...[cell(row)].flat()));
+  const lines = rows.map((row) => keyed(keyOf(row), element("tr", "", ...cells(row))));
+  return element("table", "", element("thead", "", head), element("tbody", "", ...lines));
 }
 
 function filled(className, share) {
@@ -38,15 +46,18 @@ function filled(className, share) {
   return made;
 }
 
-const empty = (text) => element("p", "empty", text);
 const whole = (number) => number.toLocaleString("en-US");
+const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const percent = (share) => `${Math.round(share * 100)}%`;
 const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
+const listed = (parts, between = ", ") => parts.filter(Boolean).join(between);
 
-function dollars(amount, isEstimate = false) {
-  const digits = { minimumFractionDigits: 2, maximumFractionDigits: amount < 1 ? 4 : 2 };
-  return `${isEstimate ? "~" : ""}$${amount.toLocaleString("en-US", digits)}`;
+function dollars(amount, mostDigits = 2) {
+  const digits = { minimumFractionDigits: Math.min(2, mostDigits), maximumFractionDigits: mostDigits };
+  return `${amount < 0 ? "-" : ""}$${Math.abs(amount).toLocaleString("en-US", digits)}`;
 }
+
+const hourly = (amount, isEstimate = false) => `${isEstimate ? "~" : ""}${dollars(amount, Math.abs(amount) < 1 ? 4 : 2)}/h`;
 
 function duration(seconds) {
   const minutes = Math.floor(seconds / 60);
@@ -56,13 +67,11 @@ function duration(seconds) {
   return hours < 48 ? `${hours}h ${minutes % 60}m` : `${Math.floor(hours / 24)}d ${hours % 24}h`;
 }
 
+// With the date, unless that is the date of `now`.
 function clock(at, now, withSeconds = true) {
-  const day = now - at > 20 * 3600 ? { month: "short", day: "numeric" } : {};
-  const time = { hour: "2-digit", minute: "2-digit", second: withSeconds ? "2-digit" : undefined, hourCycle: "h23" };
-  return new Date(at * 1000).toLocaleString(undefined, { ...day, ...time });
+  const [date, today] = [new Date(at * 1000), new Date(now * 1000)];
+  const day = date.toDateString() === today.toDateString() ? "" : `${DAY.format(date)} `;
+  return day + date.toTimeString().slice(0, withSeconds ? 8 : 5);
 }
 
-function eventLine(event, now) {
-  const message = element("span", event.warning ? "warn toned" : "", event.message);
-  return element("div", "event", element("time", "muted", clock(event.at, now)), message);
-}
+const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });

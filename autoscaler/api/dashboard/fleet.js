@@ -1,85 +1,99 @@
-// The nodes: by type at a glance, and one by one, a page at a time.
+// The nodes: by type, by place, and one by one.
 
 const STATES = ["ready", "booting", "requested", "draining", "terminating"];
-const MOST_TANKS = 120;
-const MOST_SPACED_TANKS = 40;
-const NODES_A_PAGE = 50;
+const TAGS = ["queued", "leaving", "protected"];
+const MARKETS = ["spot", "on-demand", "prepaid"];
+const MOST_BARS = 32;
 
 const isSettled = (node) => node.state === "ready" && !node.leaving;
+const priceOf = (node) => (node.billed ? node.price : 0);
 const ORDERS = {
-  attention: (a, b) => isSettled(a) - isSettled(b),
+  changing: (a, b) => isSettled(a) - isSettled(b),
   emptiest: (a, b) => isSettled(b) - isSettled(a) || a.fullness - b.fullness,
-  dearest: (a, b) => b.price - a.price,
+  price: (a, b) => priceOf(b) - priceOf(a),
   oldest: (a, b) => b.age_s - a.age_s,
 };
 
-// A node that is closed to new work is on its way out, though its state is still ready.
-const toneOf = (node) => (node.state === "ready" && node.leaving ? "draining" : node.state);
-const stateLabel = (state, label = state) => element("span", `state ${state}`, label);
+const stateLabel = (state, label = state) => keyed(state, element("span", `state ${state}`, label));
+const stateCounts = ({ states }) =>
+  STATES.filter((state) => states[state]).flatMap((state) => [stateLabel(state, `${whole(states[state])} ${state}`), " "]);
+const tagsOf = (node) => (["draining", "terminating"].includes(node.state) ? [] : TAGS.filter((tag) => node[tag]));
+const marketOf = (node) => (node.prepaid ? "prepaid" : node.market);
+const costOf = (group) => hourly(group.hourly_cost, group.price_is_estimate);
 
 // One bar a node, as high as it is full. Of a large group, nodes at even steps stand for the rest.
-function tanks(nodes) {
-  const rank = (node) => STATES.indexOf(toneOf(node));
-  const sorted = nodes.toSorted((a, b) => rank(a) - rank(b) || b.fullness - a.fullness);
-  const count = Math.min(sorted.length, MOST_TANKS);
-  const bars = Array.from({ length: count }, (_, index) => {
-    const node = sorted[Math.round((index * (sorted.length - 1)) / Math.max(1, count - 1))];
-    const bar = filled(`tank ${toneOf(node)}`, node.fullness);
-    bar.title = node.state === "ready" ? `${node.id}: ${percent(node.fullness)} full` : `${node.id}: ${node.state}`;
-    bar.dataset.explain = node.id;
-    return bar;
-  });
-  return element("div", count > MOST_SPACED_TANKS ? "tanks many" : "tanks", ...bars);
+function bars(nodes) {
+  const sorted = nodes.toSorted((a, b) => STATES.indexOf(a.state) - STATES.indexOf(b.state) || b.fullness - a.fullness);
+  const count = Math.min(sorted.length, MOST_BARS);
+  const shown = Array.from({ length: count }, (_, index) => sorted[Math.floor(((index + 0.5) * sorted.length) / count)]);
+  const drawn = element("div", "bars", ...shown.map((node) => filled(`bar ${node.state}`, node.fullness)));
+  return Object.assign(drawn, { ariaHidden: true });
 }
 
-function stateCounts({ states }) {
-  const counts = STATES.filter((state) => states[state]).map((state) => {
-    const label = stateLabel(state, whole(states[state]));
-    label.title = state;
-    return label;
-  });
-  return element("span", "", ...counts.flatMap((label) => ["\u2002", label]).slice(1));
-}
-
-function drawFleet({ types, nodes, use }) {
+function drawTypes({ types, nodes, use, use_is_known: isKnown }) {
   const groups = new Map(types.map((kind) => [kind.name, []]));
   for (const node of nodes) groups.get(node.type).push(node);
+  const share = (name) => [name, "number optional muted", (kind) => name in kind.use && percent(kind.use[name])];
+  const fullness = [["How full", "optional", (kind) => bars(groups.get(kind.name))], ...Object.keys(use).map(share)];
   const columns = [
     ["Type", "title", (kind) => explainer(kind.name)],
-    ["Nodes", "number", stateCounts],
-    ["How full", "grow", (kind) => tanks(groups.get(kind.name))],
-    ...Object.keys(use).map((name) => [name, "number optional muted", (kind) => (name in kind.use ? percent(kind.use[name]) : "")]),
-    ["Cost", "number", (kind) => `${dollars(kind.hourly_cost, kind.price_is_estimate)}/h`],
+    ["Nodes", "grow", stateCounts],
+    ...(isKnown ? fullness : []),
+    ["Cost", "number", costOf],
   ];
-  fill("fleet", types.length ? table(columns, types) : empty("No nodes are up."));
-  const present = new Set(nodes.map(toneOf));
-  fill("legend", ...STATES.filter((state) => present.has(state)).map((state) => stateLabel(state)));
+  const draw = (rows) => table(columns, rows, (kind) => kind.name);
+  drawList("fleet", matching(types, (kind) => kind.name), draw, "No nodes are up.");
 }
 
-const meter = (node) => element("span", "", percent(node.fullness), filled("meter", node.fullness));
-const NODE_COLUMNS = [
-  ["Node", "title", (node) => explainer(node.id)],
-  ["Type", "title", (node) => element("div", "", node.type, node.market === "spot" ? " spot" : null)],
-  ["State", "", (node) => stateLabel(toneOf(node), toneOf(node) === node.state ? node.state : "leaving")],
-  ["Full", "number", (node) => (node.state === "ready" ? meter(node) : "")],
-  ["Cost", "number optional", (node) => `${dollars(node.price, node.price_is_estimate)}/h`],
-  ["Age", "number optional", (node) => duration(node.age_s)],
-  ["Why it is up", "grow muted", (node) => node.why_up],
-];
+function drawPlaces(status) {
+  const { places, head, providers } = status;
+  const nameOf = (place) => listed([place.provider, place.zone, marketOf(place)], " · ");
+  const columns = [
+    ["Provider, zone and market", "title", (place) => element("div", "", nameOf(place))],
+    ["Nodes", "grow", stateCounts],
+    ["Cost", "number", costOf],
+  ];
+  drawList("places", places, (rows) => table(columns, rows, nameOf));
+  const names = Object.entries(providers).map(([name, kind]) => (!name || name === kind ? kind : `${name} (${kind})`));
+  const details = Object.entries(status.engine_details).map((pair) => pair.join(" "));
+  const headPrice = head?.hourly_cost ? hourly(head.hourly_cost) : "price unknown";
+  const facts = [
+    head && ["Head", explainer(head.id), ` ${head.type}, ${head.state}, ${headPrice}`],
+    [names.length > 1 ? "Providers" : "Provider", listed(names) || "none"],
+    ["Engine", listed([status.engine ?? "none", ...details])],
+    status.other_nodes > 0 && ["Other nodes", `${whole(status.other_nodes)} in the engine that this loop did not launch`],
+  ];
+  fill("setup", factList(facts.filter(Boolean)));
+}
 
-// Returns the page that it drew, which is the last one if there are fewer than were asked for.
-function drawNodes({ nodes }, wantedPage) {
-  const words = byId("search").value.toLowerCase().split(/\s+/);
-  const textOf = (node) => [node.id, node.type, node.state, node.market, node.zone, node.why_up].join(" ").toLowerCase();
-  const found = nodes.filter((node) => words.every((word) => textOf(node).includes(word)));
-  const lastPage = Math.max(0, Math.ceil(found.length / NODES_A_PAGE) - 1);
-  const page = Math.min(wantedPage, lastPage);
-  const first = page * NODES_A_PAGE;
-  const rows = found.sort(ORDERS[byId("order").value]).slice(first, first + NODES_A_PAGE);
-  fill("nodes", rows.length ? table(NODE_COLUMNS, rows) : empty(nodes.length ? "No node matches." : "No nodes are up."));
-  byId("page").textContent = `${whole(first + 1)} to ${whole(first + rows.length)} of ${whole(found.length)}`;
-  byId("page").parentElement.hidden = !lastPage;
-  byId("previous").disabled = page === 0;
-  byId("next").disabled = page === lastPage;
-  return page;
+// Each fact is [label, ...content].
+const factList = (facts) =>
+  element("dl", "facts", ...facts.flatMap(([label, ...content]) => [element("dt", "", label), element("dd", "", ...content)]));
+
+// A word for a state or a market finds just those nodes, and not each reason that has the word in it.
+function hasWord(node, word) {
+  if ([...STATES, ...TAGS, ...MARKETS].includes(word)) return [node.state, marketOf(node), ...tagsOf(node)].includes(word);
+  const parts = [node.id, node.type, node.state, ...tagsOf(node), node.provider, node.zone, marketOf(node), node.why_up];
+  return parts.join(" ").toLowerCase().includes(word);
+}
+
+function drawNodes({ nodes, providers, use_is_known: isKnown }) {
+  const words = searchWords();
+  const isNamed = (node) => node.id.toLowerCase() === words[0];
+  const found = nodes.filter((node) => words.every((word) => hasWord(node, word)));
+  found.sort((a, b) => isNamed(b) - isNamed(a) || ORDERS[byId("order").value](a, b));
+  const hasSeveral = Object.keys(providers).length > 1;
+  const meter = (node) => (isKnown ? [percent(node.fullness), filled("meter", node.fullness)] : "unknown");
+  const columns = [
+    ["Node", "title", (node) => explainer(node.id)],
+    ["State", "tight", (node) => [stateLabel(node.state), ...tagsOf(node).flatMap((tag) => [" ", badge("", tag)])]],
+    ["Type", "title", (node) => element("div", "", node.type)],
+    ["Where", "title muted", (node) => element("div", "", listed([hasSeveral && node.provider, node.zone, marketOf(node)], " · "))],
+    ["Full", "number", (node) => node.state === "ready" && meter(node)],
+    ["Cost", "number cost", (node) => (node.billed ? hourly(node.price, node.price_is_estimate) : "none yet")],
+    ["Age", "number optional", (node) => duration(node.age_s)],
+    ["Why it is up", "grow muted", (node) => prose(node.why_up)],
+  ];
+  const whenNone = words.length ? "No node that is up matches." : "No nodes are up.";
+  drawList("nodes", found, (rows) => table(columns, rows, (node) => node.id), whenNone);
 }

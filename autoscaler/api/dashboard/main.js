@@ -1,145 +1,114 @@
-// Asks the loop, draws its answer, and says so when there is none.
+// Keeps the page up to date, and says so when it cannot.
 
-const TOKEN = document.querySelector("meta[name=viewer-token]").content;
 const REFRESH_MS = 2000;
-const PATIENCE_MS = 10000;
-const MOST_NOTES = 5;
+const OLD_AFTER_MS = 20000;
 
-let latest = null;
-let nodePage = 0;
+let latest = null; // the loop's last answers, and when they came
+let refreshes = 0;
+let nextRefresh = null;
 
-async function ask(path) {
-  const options = { headers: { Authorization: `Bearer ${TOKEN}` }, signal: AbortSignal.timeout(PATIENCE_MS) };
-  const response = await fetch(path, options).catch(() => {
-    throw new Error("The loop is unreachable");
-  });
-  if (response.ok) return response.json();
-  if (response.status === 401) throw new Error("The loop has a new token: autoscaler dashboard prints the new link");
-  const { detail } = await response.json().catch(() => ({}));
-  throw new Error(detail ?? `The loop is unreachable (status ${response.status})`);
-}
-
-function showHealth(tone, word) {
-  Object.assign(byId("health"), { className: `badge ${tone}`, textContent: word });
-}
-
-function drawHeader(status) {
-  document.title = `${status.cluster_name} · ${dollars(status.hourly_cost)}/h · autoscaler`;
-  byId("cluster").textContent = status.cluster_name;
-  const details = Object.entries(status.engine_details).map((pair) => pair.join(" "));
-  const setup = [status.provider, status.engine ?? "no engine", ...details, `tick at ${clock(status.ticked_at, status.now)}`];
-  byId("setup").textContent = setup.filter(Boolean).join(" · ");
-  if (status.problems.length) showHealth("bad", "failing");
-  else if (status.paused) showHealth("warn", "paused");
-  else showHealth("good", status.dry_run ? "dry run" : "running");
-}
-
-function drawAlerts({ problems, paused, dry_run: isDryRun, failures, notes, savings }) {
-  const alerts = (tone, texts) => {
-    const rest = texts.length - MOST_NOTES;
-    const shown = [...texts.slice(0, MOST_NOTES), ...(rest > 0 ? [`And ${whole(rest)} more: see autoscaler status.`] : [])];
-    return shown.map((text) => element("p", `alert ${tone}`, text));
-  };
-  fill(
-    "alerts",
-    ...alerts("bad", problems),
-    ...alerts("bad", failures.map((each) => `The last ${each.type} node ${each.reason}`)),
-    ...alerts("warn", paused ? ["Paused: nothing is launched or let go until autoscaler resume."] : []),
-    ...alerts("good", isDryRun ? ["This is a dry run: it changes nothing."] : []),
-    ...alerts("warn", notes),
-    // Only the largest, so that advice never pushes the fleet off the screen.
-    ...alerts("good", savings.slice(0, 1).map((each) => `Could save ${dollars(each.hourly_saving)}/h: ${each.description}`)),
-  );
-}
-
-function drawFigures(status) {
-  const { nodes, waiting, max_workers: mostNodes, max_hourly_cost: mostCost } = status;
-  const tile = (label, value, note, tone = "muted") =>
-    element("div", "", element("dt", "", label), element("dd", "figure", value), element("dd", tone, note));
-  const ready = nodes.filter((node) => node.state === "ready");
-  const [firstUse, ...otherUses] = Object.entries(status.use).map(([name, share]) => `${percent(share)} ${name}`);
-  const stuck = sum(waiting, (each) => each.stuck);
-  const cost = dollars(status.hourly_cost, nodes.some((node) => node.price_is_estimate));
-  const costLimit = mostCost === null ? "" : `, limit ${dollars(mostCost)}/h`;
-  const headCost = status.head ? `; the head adds ${dollars(status.head.hourly_cost)}/h` : "";
-  const nodeLimit = mostNodes === null ? "" : `, limit ${whole(mostNodes)}`;
-  fill(
-    "figures",
-    tile("Cost", `${cost}/h`, `$${whole(Math.round(status.hourly_cost * 24))} a day${costLimit}${headCost}`),
-    tile("Nodes", whole(nodes.length), `${whole(ready.length)} ready${nodeLimit}`),
-    tile(status.engine ? "In use" : "Requested", firstUse ?? "–", otherUses.join(", ")),
-    tile("Waiting bundles", whole(sum(waiting, (each) => each.count)), `${whole(stuck)} stuck`, stuck ? "bad toned" : "muted"),
-  );
-}
+// The browser's clock may differ from the loop's.
+const loopTime = () => latest.status.now + (Date.now() - latest.receivedAt) / 1000;
+const ageOf = (at) => `What you see is from ${clock(at, loopTime())}, ${duration(loopTime() - at)} ago.`;
 
 function draw() {
   if (!latest) return;
-  const { status, events, cost } = latest;
-  drawAlerts(status);
-  drawFigures(status);
-  drawFleet(status);
-  drawDemand(status);
-  turnTo(nodePage);
-  // A node's last event repeats the decisions that bought and ended it.
-  const decisions = events.filter((event) => event.kind !== "gone");
-  const lines = (decisions.length ? decisions : events).toReversed().map((event) => eventLine(event, status.now));
-  fill("events", ...(lines.length ? lines : [empty("Nothing has been decided yet.")]));
-  drawCost(cost, status);
+  const { status, events, gone } = latest;
+  const main = document.querySelector("main");
+  main.hidden = false;
+  main.classList.toggle("searching", searchWords().length > 0);
+  for (const drawPart of [drawSummary, drawDemand, drawTypes, drawPlaces, drawSavings, drawNodes]) drawPart(status);
+  drawGone(gone, status.now);
+  drawEvents(events, status.now);
+  drawChart();
 }
 
-function turnTo(page) {
-  if (latest) nodePage = drawNodes(latest.status, page);
+function drawChart() {
+  if (!latest) return;
+  if (!latest.spending.error) return drawCost(latest.spending, latest.status.max_hourly_cost);
+  fill("cost");
+  fill("cost-reading", `Unknown: ${latest.spending.error}`);
+}
+
+// With no `trouble`, the page is current.
+function showTrouble(state, trouble) {
+  drawHealth(state, latest?.status.cluster_name);
+  byId("unreachable").hidden = !trouble;
+  fill("unreachable", ...(trouble ? prose(listed([trouble, latest && ageOf(latest.status.ticked_at)], " ")) : []));
+  document.querySelector("main").classList.toggle("stale", Boolean(trouble));
+}
+
+async function askGone() {
+  const query = goneQuery();
+  return { ...(await ask(`v1/gone?${query}`)), query };
+}
+
+async function refreshGone() {
+  const gone = await askGone();
+  await released;
+  if (latest && gone.query === goneQuery()) drawGone((latest.gone = gone), latest.status.now);
 }
 
 async function refresh() {
-  let problem = null;
-  try {
-    // Events alone come from the disk, and the rest matters most when that fails.
-    const history = ask("v1/events?limit=100").catch(({ message }) => [{ at: Date.now() / 1000, warning: true, message }]);
-    const [status, cost, events] = await Promise.all([ask("v1/status"), ask("v1/cost"), history]);
-    latest = { status, events, cost };
-    drawHeader(status);
-    draw();
-  } catch (error) {
-    const since = latest ? ` What you see is from ${clock(latest.status.now, Date.now() / 1000)}.` : "";
-    problem = `${error.message}. Its nodes may still be running.${since} Trying again.`;
-    document.title = "unreachable · autoscaler";
-    showHealth("bad", "unreachable");
+  const [turn, startedAt] = [++refreshes, Date.now()];
+  clearTimeout(nextRefresh);
+  // After a hidden tab or a sleeping laptop.
+  if (latest && startedAt - latest.receivedAt > OLD_AFTER_MS && byId("unreachable").hidden) {
+    showTrouble("connecting", "Asking the loop.");
+    markOutOfDate("Asking the loop.");
   }
-  Object.assign(byId("unreachable"), { hidden: !problem, textContent: problem });
-  document.querySelector("main").classList.toggle("stale", problem !== null);
+  const range = byId("range").value;
+  // Only the status is needed: events and gone nodes come from the disk, and the rest matters most when that fails.
+  const [status, spending, events, gone] = await Promise.all([
+    ask("v1/status"), ask(`v1/spending${range && `?seconds=${range}`}`), ask(`v1/events?limit=${EVENTS_ASKED}`), askGone(),
+  ]);
+  await released;
+  if (turn !== refreshes) return;
+  // The loop shares a processor with its API, so a large fleet is asked about less often, and a hidden tab asks nothing.
+  nextRefresh = setTimeout(() => document.hidden || refresh(), REFRESH_MS + (latest?.status.nodes.length ?? 0) / 2);
+  if (status.error) {
+    showTrouble("unreachable", `${status.error} Its nodes may still be running. This page keeps trying.`);
+    markOutOfDate(status.error);
+    return;
+  }
+  latest = { status, spending, events, gone, receivedAt: Date.now() };
+  showTrouble(status.headline.state, status.stale && "The loop has stalled.");
+  draw();
+  refreshExplanation();
 }
 
-// The loop shares a processor with its API, so a hidden tab asks nothing, and a large fleet is asked about less often.
-async function keepFresh() {
-  if (!document.hidden || !latest) await refresh();
-  setTimeout(keepFresh, REFRESH_MS + (latest?.status.nodes.length ?? 0) / 2);
-}
+addEventListener("click", ({ target }) => {
+  const pressed = target.closest("button");
+  const { explain, list, step, unfold } = pressed?.dataset ?? {};
+  if (explain) openExplanation(explain);
+  if (list && pressed.ariaDisabled !== "true") pages.set(list, pages.get(list) + Number(step));
+  if (unfold) unfolded.add(unfold);
+  if (list || unfold) draw();
+  if (list === "gone") refreshGone();
+});
 
-function explanation({ kind, name, summary, facts, events }) {
-  return element(
-    "article",
-    "",
-    element("h3", "", `${kind} ${name}`),
-    element("p", "", summary),
-    element("dl", "", ...facts.flatMap(({ label, text }) => [element("dt", "", label), element("dd", "", text)])),
-    ...events.map((event) => eventLine(event, latest.status.now)),
-  );
-}
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target === byId("search") || explained) return;
+  event.preventDefault();
+  byId("search").focus();
+});
 
-async function explain(name) {
-  const parts = await ask(`v1/explain?${new URLSearchParams({ name })}`).then(
-    (answers) => answers.map(explanation),
-    (error) => [element("p", "", error.message)],
-  );
-  fill("answers", ...parts);
-  if (!byId("explanation").open) byId("explanation").showModal();
-}
-
-document.addEventListener("click", ({ target }) => target.dataset.explain && explain(target.dataset.explain));
-byId("close").onclick = () => byId("explanation").close();
-byId("search").oninput = byId("order").onchange = () => turnTo(0);
-byId("previous").onclick = () => turnTo(nodePage - 1);
-byId("next").onclick = () => turnTo(nodePage + 1);
-window.onresize = () => latest && drawCost(latest.cost, latest.status);
-keepFresh();
+byId("search").oninput = () => {
+  pages.clear();
+  draw();
+  scrollTo(0, 0);
+  refreshGone();
+};
+byId("search").onkeydown = (event) => {
+  if (event.key !== "Enter" || !latest || !searchWords().length) return;
+  // Otherwise the same key goes on to press the dialog's Close.
+  event.preventDefault();
+  openExplanation(event.target.value);
+};
+byId("order").onchange = () => (pages.delete("nodes"), draw());
+byId("range").onchange = refresh;
+NARROW.onchange = () => (pages.clear(), draw(), refreshGone());
+document.onvisibilitychange = () => document.hidden || refresh();
+addEventListener("resize", drawChart);
+watchChart(drawChart);
+refresh();
