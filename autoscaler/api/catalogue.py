@@ -23,6 +23,8 @@ def describe_type(kind: InstanceType, unavailable: str = "") -> dict[str, Any]:
         ],
         "min_workers": kind.min_workers,
         "max_workers": kind.max_workers,
+        "entry": kind.family[0] if kind.family else None,
+        "total_max_workers": kind.family[1] if kind.family else None,
         "labels": dict(kind.labels),
         "dedicated": kind.dedicated,
         "unavailable": unavailable,

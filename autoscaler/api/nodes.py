@@ -142,7 +142,7 @@ class NodeReport:
             return f"{idle}, but kept: {plan.kept[node.id]}"
         if seen.idle_s < seen.idle_timeout:
             return f"{idle}; its idle timeout ends in {format_duration(seen.idle_timeout - seen.idle_s)}"
-        return f"{idle}, but min_workers or waiting work needs it"
+        return f"{idle}, but a minimum such as min_workers, or waiting work, needs it"
 
 
 def fullness(total: Resources, used: Resources) -> float:

@@ -28,7 +28,10 @@ def status(
         bool, typer.Option("--all", "-a", help="Show every row of each table, not only the first 20.")
     ] = False,
 ) -> None:
-    """Show nodes, cost, requests and waiting demand."""
+    """Show problems, nodes, cost, requests and waiting demand.
+
+    With --watch and --json, it prints one JSON object a line.
+    """
     first = connect().call("GET", "/v1/status")
     with contextlib.suppress(KeyboardInterrupt):
         states = _statuses(first) if watch else iter([first])
@@ -83,7 +86,10 @@ def events(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new events until Ctrl-C.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show the history of decisions, oldest first."""
+    """Show the history of decisions, oldest first.
+
+    With --follow and --json, it prints one JSON object a line.
+    """
     subject = subject and printable(subject)
     found = connect().call("GET", "/v1/events", query={"limit": limit, "subject": subject})
     if as_json and not follow:
@@ -121,7 +127,10 @@ def explain(
     ],
     as_json: AsJson = False,
 ) -> None:
-    """Explain why work is waiting, or why a node was launched, is still up or has gone."""
+    """Explain why work waits, or why a node is up or has gone.
+
+    Exits with status 2 if nothing has that name.
+    """
     try:
         answers = connect().call("GET", "/v1/explain", query={"name": printable(" ".join(name))})
     except NotFound as error:
