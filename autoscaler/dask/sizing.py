@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from autoscaler.config.cluster import Config
 from autoscaler.control.records import Reason
 from autoscaler.control.view import View
+from autoscaler.model.bounds import SetByCall
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.demand import Kind
 from autoscaler.model.lifecycle import SERVING, State
@@ -128,10 +129,16 @@ class Sizing:
                 wanted = self.minimum - sum(floors.values()) + floors[kind.name]
                 lift(kind, wanted if self.room is None else min(wanted, self.room))
         types = tuple(self._bounded(kind, floors[kind.name]) for kind in config.types)
+        if most is not None and most != config.settings.max_workers:
+            most = SetByCall(most, "adapt()")
         return replace(config, types=types, settings=config.settings.model_copy(update={"max_workers": most}))
 
     def _bounded(self, kind: InstanceType, floor: int) -> InstanceType:
         fixed = floor + (self.ending.get(kind.name, 0) if floor else 0) if self._is_fixed(kind.name) else None
         most = min((bound for bound in (fixed, kind.max_workers) if bound is not None), default=None)
+        if most is not None and most != kind.max_workers:
+            most = SetByCall(most, "scale()")
+        if floor != kind.min_workers:
+            floor = SetByCall(floor, "scale()" if floor <= self.at_least.get(kind.name, 0) else "adapt()")
         kind = kind if self.idle_timeout is None else replace(kind, idle_timeout=self.idle_timeout)
         return replace(kind, min_workers=floor, max_workers=most)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from autoscaler.model.amounts import Resources
+from autoscaler.model.bounds import describe_bound
 from autoscaler.model.catalogue import Offering
 from autoscaler.model.demand import Hold, Kind, Shape, counted, describe_bundles
 from autoscaler.model.values import format_price
@@ -56,7 +57,7 @@ def _launch(group: NodeGroup, offering: Offering, draft: Draft, is_compared: boo
     node_type, what = index.by_name[group.example.type_name], purpose(holds, group.number)
     launch = partial(Launch, node_type.name, group.number, holds, offering=offering)
     if group.tier is Tier.NEW_MINIMUM:
-        reason = f"min_workers of {node_type.min_workers}" + (f", with room for {what}" if what else "")
+        reason = describe_bound("min_workers", node_type.min_workers) + (f", with room for {what}" if what else "")
         return launch(reason)
     if not is_compared:
         return launch(what)

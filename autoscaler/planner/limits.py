@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from autoscaler.model.amounts import Resources, format_amount
+from autoscaler.model.bounds import describe_bound
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.prepaid import allot, pools_of
 from autoscaler.model.values import format_price
@@ -132,13 +133,13 @@ class Budget:
 
     @property
     def node_limit_reached(self) -> str:
-        return f"the cluster's max_workers of {self.snapshot.max_workers} is reached"
+        return f"the cluster's {describe_bound('max_workers', self.snapshot.max_workers)} is reached"
 
     def obstacle(self, offer: Buyable) -> tuple[Cause, str]:
         """Why no more of a type is bought, given that none may be."""
         name, most, cost_limit = offer.type.name, offer.type.max_workers, self.snapshot.max_hourly_cost
         if most is not None and self.count(name) >= most:
-            return Cause.LIMIT, f"{name} is at its max_workers of {most}"
+            return Cause.LIMIT, f"{name} is at its {describe_bound('max_workers', most)}"
         if self.type_left(offer) == 0:
             where = f" ({offer.example})" if offer.example else ""
             return Cause.UNAVAILABLE, offer.why_not or f"no more of {name}{where} is in stock"
@@ -158,13 +159,14 @@ class Budget:
     def over_type_limit(self, node_type: InstanceType) -> str:
         most = node_type.max_workers
         if most is not None and self.count(node_type.name) > most:
-            return f"{node_type.name} is over its max_workers of {most}"
+            return f"{node_type.name} is over its {describe_bound('max_workers', most)}"
         exceeded = (cap for cap, _ in self._uses(node_type.name) if self._used[cap] > cap.most)
         return next((f"the cluster is over {cap}" for cap in exceeded), "")
 
     def over_node_limit(self) -> str:
         most = self.snapshot.max_workers
-        return f"the cluster is over max_workers of {most}" if most is not None and self._nodes > most else ""
+        is_over = most is not None and self._nodes > most
+        return f"the cluster is over {describe_bound('max_workers', most)}" if is_over else ""
 
     def over_cost_limit(self) -> str:
         most = self.snapshot.max_hourly_cost

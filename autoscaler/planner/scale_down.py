@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
+from autoscaler.model.bounds import describe_bound
 from autoscaler.model.lifecycle import State
 from autoscaler.model.values import format_duration
 from autoscaler.planner.limits import Budget
@@ -35,7 +36,7 @@ def scale_down(
                 text = f"{'queued' if node.queued else 'idle'}, and {reason}" if is_limit else reason
                 going[node.id] = Termination(node.id, text, is_limit)
     kept = {
-        node.id: f"min_workers of {node.type_name} is {staying.minimum(node)}"
+        node.id: f"{node.type_name} has a {describe_bound('min_workers', staying.minimum(node))}"
         for node in (spare if index.minimums else ())
         if node.id not in going and not staying.may_lose(node)
     }

@@ -142,3 +142,36 @@ def test_the_programs_arguments_go_over_the_engines_keys(tmp_path, monkeypatch):
 def test_scheduler_options_that_cannot_hold_are_refused(engine, options, message):
     with pytest.raises(BadInput, match=message):
         Source(config_reader(CONFIG | {"engine": engine}), None, scheduler_options=options).read()
+
+
+def resized_messages(first, then, **settings):
+    world = sized_world(first, idle_timeout=600, **settings)
+    world.submit(5, duration=100, CPU=1)
+    world.run_for(30)
+    reasons = [each.reason for each in world.loop.view.plan.unplaced]
+    world.run_for(300)
+    world.sizing = then
+    world.run_for(900)
+    reasons += world.loop.view.plan.kept.values()
+    return "\n".join([*reasons, *(line for line in world.log() if not line.startswith("config reloaded"))])
+
+
+@pytest.mark.parametrize(
+    ("call", "first", "then"),
+    [
+        ("scale()", *(Sizing().scaled({"small": count}, {}, is_adaptive=False) for count in (2, 1))),
+        ("adapt()", *(Sizing(minimum=count, maximum=count, default_type="small") for count in (2, 1))),
+    ],
+)
+def test_messages_name_the_call_that_set_a_bound_and_no_config_key(call, first, then):
+    messages = resized_messages(first, then)
+    assert "_workers" not in messages
+    for bound in ("minimum of 2 nodes", "maximum of 2 nodes", "minimum of 1 node", "maximum of 1 node"):
+        assert f"{bound} from {call}" in messages
+
+
+def test_messages_name_the_config_key_where_that_is_the_bound():
+    sizing = Sizing(minimum=1, maximum=9, default_type="small")
+    messages = resized_messages(sizing, sizing, small={"min_workers": 1}, max_workers=2)
+    assert "min_workers of 1" in messages and "max_workers of 2" in messages
+    assert "adapt()" not in messages

@@ -74,7 +74,7 @@ def test_holds_are_followed_under_another_name():
 def test_min_workers_keeps_ready_nodes_and_a_booting_one_stands_in_for_none():
     kind = changed(S, min_workers=1)
     decided = plan([kind], node(kind, "a", idle_s=900), node(kind, "b", idle_s=400), node(kind, state="booting"))
-    assert (ended(decided), decided.kept) == (["a"], {"b": "min_workers of s is 1"})
+    assert (ended(decided), decided.kept) == (["a"], {"b": "s has a min_workers of 1"})
 
 
 def test_a_request_uses_the_node_that_a_minimum_keeps_anyway():
