@@ -15,6 +15,7 @@ from autoscaler.config.schema import ConfigFile, PluginEntry
 from autoscaler.config.software import requirements
 from autoscaler.config.text import read_text
 from autoscaler.model.amounts import ACCELERATORS, CPU, MEMORY
+from autoscaler.model.catalogue import Market
 from autoscaler.model.errors import BadInput, did_you_mean
 
 Role = Literal["provider", "engine"]
@@ -155,4 +156,14 @@ def _checked_by_plugins(config: Config, find_plugin: FindPlugin) -> Config:
     for plugin in plugins:
         if hasattr(plugin, "check"):
             config = plugin.check(config)
-    return config
+    return _with_unused_prepaid(config)
+
+
+def _with_unused_prepaid(config: Config) -> Config:
+    message = "has no effect, since prepaid nodes are on-demand and this type is spot only; set `market: both`"
+    unused = (
+        config.document.located(message, ("available_instance_types", kind.name, "prepaid"))
+        for kind in config.types
+        if kind.prepaid and Market.ON_DEMAND not in kind.markets
+    )
+    return replace(config, warnings=(*config.warnings, *unused))

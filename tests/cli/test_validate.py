@@ -132,3 +132,16 @@ def test_online_a_head_that_does_not_answer_is_warned_of(validate, engine):
         assert (done.code, f"engine.address: nothing answers at {address}" in done.err) == (0, True)
         head.listen()
         assert validate(written, "--online").err == ""
+
+
+@pytest.mark.parametrize(
+    ("entry", "is_warned"),
+    [
+        ({"market": "spot"}, True),
+        ({"node_config": {"InstanceMarketOptions": {"MarketType": "spot"}}}, True),
+        ({"market": "both"}, False),
+    ],
+)
+def test_prepaid_on_a_type_that_is_spot_only_is_warned_of(validate, entry, is_warned):
+    done = validate({"available_instance_types": {"m5.large": {"resources": {"CPU": 2}, "prepaid": 1, **entry}}})
+    assert (done.code, "m5.large.prepaid: has no effect" in done.err) == (0, is_warned)
