@@ -27,6 +27,7 @@ from autoscaler.model.catalogue import Market
 from autoscaler.model.errors import BadInput, did_you_mean, shown
 from autoscaler.model.values import parse_count, parse_duration, parse_number
 
+UP_TAKES_ONE_PROVIDER = "`up` takes one `provider`; with several, leave out `head` and use `autoscaler run`"
 _MARKETS = {
     "ondemand": {Market.ON_DEMAND},
     "spot": {Market.SPOT},
@@ -300,7 +301,7 @@ class ConfigFile(Section):
         if self.provider and self.providers:
             raise BadInput("stands beside `provider`, which is its short form; keep one of them", "providers")
         if self.providers and self.head:
-            raise BadInput("is for `up`, which takes one `provider`; with `providers`, use `autoscaler run`", "head")
+            raise BadInput(UP_TAKES_ONE_PROVIDER, "head")
         for name, entry in self.providers.items():
             # It becomes a label's value, and a part of ids and of files' names.
             if not re.fullmatch(r"[A-Za-z0-9]([\w-]{0,30}[A-Za-z0-9])?", name, re.ASCII):

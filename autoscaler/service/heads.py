@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from autoscaler.client.remote import RemoteHead, heads_folder
 from autoscaler.config.cluster import Config
+from autoscaler.config.schema import UP_TAKES_ONE_PROVIDER
 from autoscaler.control.ports.clock import Clock, SystemClock
 from autoscaler.control.ports.provider import Head
 from autoscaler.model.errors import AutoscalerError, BadInput
@@ -41,8 +42,7 @@ def cluster_of(
 
 def required_cluster(config: Config, command: str) -> "Cluster":
     if config.settings.providers:
-        message = "`up` takes one `provider`; with several, start the loop yourself with `autoscaler run`"
-        raise BadInput(config.document.located(message, ("providers",)))
+        raise BadInput(config.document.located(UP_TAKES_ONE_PROVIDER, ("providers",)))
     if (cluster := cluster_of(config)) is None:
         message = f"`{command}` is for a head on aws; with this provider, start the loop here with `autoscaler run`"
         raise BadInput(config.document.located(message, ("provider",)))

@@ -168,3 +168,10 @@ def test_validate_warns_of_an_open_api(cli):
     path = write_yaml(Path("c.yaml"), {"api": {"host": "0.0.0.0"}, "available_instance_types": types("s")})
     done = cli("validate", path)
     assert (done.code, "without TLS" in done.err) == (0, True)
+
+
+def test_several_providers_are_refused_for_a_head_in_the_same_words_wherever_it_is_noticed(cli):
+    written = {"providers": {"a": "local", "b": "local"}, "available_instance_types": types(s={"provider": "a"})}
+    with_head = cli("validate", write_yaml(Path("c.yaml"), {**written, "head": "m5.large"})).err
+    for_up = cli("up", write_yaml(Path("c.yaml"), written), "--dry-run").err
+    assert with_head.partition("head: ")[2] == for_up.partition("providers: ")[2] != ""

@@ -211,7 +211,7 @@ def test_an_edit_that_adds_a_provider_waits_for_the_next_start():
         ({"providers": {"campus": "local", "cloud": {"type": "local", "regon": 1}}}, r"providers\.cloud\.regon"),
         ({"providers": {"campus": "local", "cloud": "locl"}}, r"providers\.cloud\.type: .*did you mean local"),
         ({"providers": {"../x": "local"}}, "expected up to 32 letters"),
-        ({"head": {}}, "head: is for `up`"),
+        ({"head": {}}, "head: `up` takes one `provider`"),
     ],
 )
 def test_a_mistake_is_named_where_it_is(written, message):
