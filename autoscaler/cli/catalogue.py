@@ -51,7 +51,7 @@ def catalogue_text(types: Sequence[Json]) -> Iterator[RenderableType]:
     if any(kind["price_source"] == PriceSource.ESTIMATE for kind in types):
         yield styled("~ is an estimate from the type's size; set its price, or a price_file", "yellow")
     if not all(kind["resources"] for kind in types):
-        yield styled("an unknown size needs resources in the config, or on aws, --online", "yellow")
+        yield styled("for an unknown size, set the type's resources; on aws, --online looks it up", "yellow")
 
 
 def _row(kind: Json, names_provider: bool) -> Sequence[object]:

@@ -47,7 +47,7 @@ def up(
     started, path = time.monotonic(), printable(shlex.quote(str(config)))
     head_id = bring_up(cluster, rollout, waits=not no_wait)
     if no_wait:
-        print(f"the head {head_id} goes on by itself; `autoscaler up {path}` waits for it")
+        print(f"the head {head_id} continues its set-up; `autoscaler up {path}` waits for it")
         return
     print(f"cluster {cluster.name} is up after {format_duration(time.monotonic() - started)}, with the head {head_id}")
     print(f"  autoscaler exec {path} -- COMMAND\n  autoscaler status\n  autoscaler down {path}")

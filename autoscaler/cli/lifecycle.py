@@ -119,7 +119,7 @@ def down(
         return f"the head and {plural(number, 'worker')}" if has_head else plural(number, "instance")
 
     if everything and cluster and cluster.is_this_machine:
-        raise BadInput("the head has no right to remove what `up` made; run this where you ran `up`")
+        raise BadInput("the head has no permission to remove what `up` made; run this where you ran `up`")
     if not yes:
         for step in cluster.removal() if everything and cluster else ():
             print(f"will {printable(step.description)}")
@@ -132,4 +132,4 @@ def down(
             steps.end()
     print(f"cluster {name} is down; terminated {counted(count)}{shutdown.where}")
     if cluster and cluster.is_this_machine:
-        complain("warning", "this head runs on; `autoscaler down` from another machine ends it, and `up` resumes it")
+        complain("warning", "this head is still running; run `autoscaler down` on another machine to terminate it")

@@ -65,14 +65,14 @@ def _through_head(cluster: "Cluster", type_name: str | None, path: Path) -> int:
         if cluster.config.settings.files:
             complain("note", "the node gets the `files` that `autoscaler up` last sent")
         return _run_on_head(cluster, rollout, type_name)
-    print("a node can join only a head, so one is started for the trial, and ended after it")
+    print("the node needs a head to join, so a head is started for the trial and terminated after it")
     show_plan(cluster, rollout)
     try:
         bring_up(cluster, rollout, waits=True)
         return _run_on_head(cluster, rollout, type_name)
     finally:
         Shutdown(read_config(path), None).carry_out()
-        print(f"the head has been ended; `autoscaler down {path} --all` removes the rest, which costs next to nothing")
+        print(f"the head is terminated; `autoscaler down {path} --all` removes the rest, which costs almost nothing")
 
 
 def _run_on_head(cluster: "Cluster", rollout: "Rollout", type_name: str) -> int:

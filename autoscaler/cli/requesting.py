@@ -72,7 +72,9 @@ def request(
             handle.wait(limit)
         except (InfeasibleRequest, TimeoutError) as error:
             clearing = shlex.join(("autoscaler", "request", "--clear", "--name", handle.name))
-            raise AutoscalerError(f"{error}. It still stands, and buys what it can; to end it: {clearing}") from None
+            raise AutoscalerError(
+                f"{error}. The request still stands, and may launch nodes; to clear it: {clearing}"
+            ) from None
         print(f"request {handle.name} is met")
 
 

@@ -84,7 +84,7 @@ PROVIDERS = {
 
 ENGINES = {
     "none": """\
-# With no engine, only requests buy nodes, and only a request keeps one. Try: autoscaler request --cpus 4 --ttl 10m
+# With no engine, only requests launch nodes and keep them up. Try: autoscaler request --cpus 4 --ttl 10m
 """,
     "dask": """\
 engine:
@@ -95,7 +95,7 @@ engine:
     "ray": """\
 engine:
   type: ray
-  # Start it with `ray start --head`.{change}
+  # Start it with `ray start --head --no-monitor`.{change}
   address: {host}:6379
 """,
     "luigi": """\
@@ -127,7 +127,7 @@ _TEMPLATE = """\
 cluster_name: {name}
 max_workers: 10              # the most nodes, all types together
 max_hourly_cost: 5           # dollars
-idle_timeout: auto           # how long a node may idle before it is let go, or a time such as 5m
+idle_timeout: auto           # how long a node may idle before it is terminated, or a time such as 5m
 
 provider:
 {provider}

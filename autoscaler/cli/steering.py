@@ -19,7 +19,7 @@ def pause() -> None:
     A pause survives a restart of the loop.
     """
     connect().call("POST", "/v1/pause")
-    print("paused: nothing is launched or let go until `autoscaler resume`, and running nodes go on costing money")
+    print("paused: nothing is launched or terminated until `autoscaler resume`, and running nodes keep costing money")
 
 
 def resume() -> None:

@@ -81,6 +81,6 @@ def confirm(question: str) -> None:
     try:
         answer = input(f"{question} [y/N] ")
     except EOFError:
-        raise BadInput("there is nobody to ask, so nothing was done; pass --yes") from None
+        raise BadInput("cannot ask for confirmation here, so nothing was done; pass --yes") from None
     if answer.strip().lower() not in ("y", "yes"):
         raise AutoscalerError("nothing was done")

@@ -39,11 +39,15 @@ class Connection:
         try:
             answer = json.loads(content)
         except ValueError:
-            raise AutoscalerError(f"{self.address} answered {status}, and not as an autoscaler does") from None
+            raise AutoscalerError(
+                f"{self.address} answered {status}, which is not an autoscaler's answer; check AUTOSCALER_ADDRESS"
+            ) from None
         if status < 300:
             return answer
         if status == 401:
-            raise AutoscalerError(f"the loop at {self.address} refused the token; set AUTOSCALER_TOKEN to its own")
+            raise AutoscalerError(
+                f"the loop at {self.address} refused the token; set AUTOSCALER_TOKEN to that loop's token"
+            )
         detail = str(answer.get("detail", answer) if isinstance(answer, dict) else answer)
         raise (NotFound if status == 404 else BadInput if status in (400, 413, 422) else AutoscalerError)(detail)
 

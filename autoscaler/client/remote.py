@@ -67,7 +67,7 @@ class RemoteHead:
         cause = f" ({said.strip().splitlines()[-1]})" if said.strip() else ""
         return AutoscalerError(
             f"the head of cluster {self.cluster_name} cannot be reached at {self.user}@{self.host}{cause}. "
-            "It may have been stopped or ended, or provider.ssh_from may shut this machine out. "
+            "It may have been stopped or ended, or provider.ssh_from may not include this machine. "
             "`autoscaler up --dry-run` tells which, and `up` lets this machine's key in"
         )
 

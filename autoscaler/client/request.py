@@ -156,7 +156,7 @@ class ResourceRequest:
         try:
             self.release()
         except AutoscalerError as error:
-            log.warning("request %s could not be released, and will lapse instead: %s", self.name, error)
+            log.warning("request %s could not be released, and will expire instead: %s", self.name, error)
 
     def __repr__(self) -> str:
         return f"<ResourceRequest {self.name}>"

@@ -50,7 +50,7 @@ def moving_images(config: Config) -> list[str]:
     for at, text in _commands(config):
         if re.search(r"\b(docker|podman)\b", text):
             named += [(at, word) for word in re.findall(r"[\w./:@-]+", text) if ":" in word.rpartition("/")[2]]
-    why = "names no fixed version, so a node that boots later may not match the head; name a tag that stays"
+    why = "names no fixed version, so a node that boots later may not match the head; use a tag with a fixed version"
     return _located(config, ((at, f"{image} {why}") for at, image in named if _is_moving(image)))
 
 

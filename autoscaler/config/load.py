@@ -40,7 +40,7 @@ def parse_config(text: str, path: Path, find_plugin: FindPlugin) -> Config:
         raise BadInput(f"{path}: is empty; expected a config with available_instance_types")
     config = _checked(document, path.absolute().parent, find_plugin)
     return replace(
-        config, warnings=(*(f"{each}; as in Ray, the last one stands" for each in repeats), *config.warnings)
+        config, warnings=(*(f"{each}; as in Ray, the last one is used" for each in repeats), *config.warnings)
     )
 
 
@@ -97,7 +97,10 @@ def _with_doubtful_limits(config: Config) -> Config:
     """A limit on a misspelt resource limits nothing. A provider may look others up, so this is no error."""
     known = {CPU, MEMORY, *ACCELERATORS, *(name for each in config.types for name in each.declared)}
     doubts = (
-        config.document.located(f"no type declares it{did_you_mean(name, known)}", ("max_resources", name))
+        config.document.located(
+            f"limits nothing unless a type has this resource, and no type declares it{did_you_mean(name, known)}",
+            ("max_resources", name),
+        )
         for name in config.settings.max_resources
         if name not in known
     )
@@ -142,10 +145,15 @@ def _checked_by_plugins(config: Config, find_plugin: FindPlugin) -> Config:
         for kind in config.types:
             if kind.match is not None:
                 raise BadInput(
-                    "needs a provider that can look types up", "available_instance_types", kind.name, "match"
+                    "needs a provider that can look up instance types, such as aws",
+                    "available_instance_types",
+                    kind.name,
+                    "match",
                 )
         unsized = [
-            config.document.located("has no resources, so only min_workers buys it", ("available_instance_types", name))
+            config.document.located(
+                "has no resources, so it is launched only for its min_workers", ("available_instance_types", name)
+            )
             for name in (kind.name for kind in config.types if not kind.resources and kind.max_workers != 0)
         ]
         config = replace(config, warnings=(*config.warnings, *unsized))

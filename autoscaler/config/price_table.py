@@ -99,7 +99,7 @@ def _keep(table: Table, kept: dict[str, tuple[T, Row]], key: str, value: T, row:
         name, hint = shown(_text(table, row, "instance_type")), ""
         if _region(table, row) != _region(table, earlier):
             hint = f"; choose a region, as in `provider: {{type: aws, region: {_region(table, earlier)}}}`"
-        raise table.error(row, f"{name} is on line {earlier.line} too, with other figures{hint}")
+        raise table.error(row, f"{name} is on line {earlier.line} too, with other values{hint}")
 
 
 def _is_plain_on_demand(table: Table, row: Row) -> bool:

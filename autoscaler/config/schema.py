@@ -299,7 +299,7 @@ class ConfigFile(Section):
     @model_validator(mode="after")
     def _each_type_has_a_provider(self) -> Self:
         if self.provider and self.providers:
-            raise BadInput("stands beside `provider`, which is its short form; keep one of them", "providers")
+            raise BadInput("cannot be used together with `provider`; keep one of them", "providers")
         if self.providers and self.head:
             raise BadInput(UP_TAKES_ONE_PROVIDER, "head")
         for name, entry in self.providers.items():

@@ -64,7 +64,7 @@ def _expanded(lines: tuple[str, ...], folder: Path, inside: tuple[Path, ...], re
         if (found := _INCLUDE.fullmatch(line)) and "://" not in line:
             path = Path(os.path.realpath(folder / os.path.expanduser(found[1].strip("\"'"))))
             if path in inside or len(inside) > _DEEPEST_INCLUDE:
-                raise BadInput(f"{where}{shown(line)} includes files without end")
+                raise BadInput(f"{where}{shown(line)} includes itself, or its includes are nested too deep")
             if path not in read:
                 read.add(path)
                 yield from _expanded(_lines_of(read_text(path)), path.parent, (*inside, path), read)

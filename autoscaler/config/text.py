@@ -41,7 +41,7 @@ def read_text(path: Path, most_bytes: int = limits.MAX_FILE_BYTES, otherwise: st
     try:
         text = _decode(data, otherwise)
     except UnicodeDecodeError:
-        raise BadInput(f"{path}: is cut off or is not text; save it as UTF-8") from None
+        raise BadInput(f"{path}: is truncated or is not text; save it as UTF-8") from None
     if "\0" in text:
         raise BadInput(f"{path}: is not a text file; save it as UTF-8")
     # Ctrl-Z is the end-of-file mark of some Windows tools.
@@ -56,7 +56,7 @@ def _unpacked(data: bytes, path: Path, most_bytes: int) -> bytes:
                     data = file.read(most_bytes)
                 break
     except (OSError, EOFError, zlib.error, lzma.LZMAError):
-        raise BadInput(f"{path}: is compressed, and is cut off or damaged") from None
+        raise BadInput(f"{path}: is compressed, and is truncated or damaged") from None
     if data.startswith(b"PK\3\4") or data.startswith(b"ustar\0", 257) or data.startswith(b"ustar  \0", 257):
         raise BadInput(f"{path}: is an archive or a spreadsheet; unpack it, or save it as CSV")
     return data

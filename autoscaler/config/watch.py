@@ -70,13 +70,13 @@ class ConfigWatcher:
         edit = self._edit = last if last and last.is_still(text) else self._read(text)
         if old.text.startswith(text) and old.text[len(text) :].strip() and "\n" not in (text[-1], old.text[len(text)]):
             line = text.count("\n") + 1
-            raise BadInput(f"{self._path}:{line}: looks half-saved; if it is whole, end it with a line break")
+            raise BadInput(f"{self._path}:{line}: looks half-saved; if it is complete, end it with a line break")
         steady_for, patience = self._now() - edit.at, max(_CUT_SHORT_STEADY_FOR, 6 * old.config.settings.interval)
         if steady_for < _STEADY_FOR:
             return old.config
         if steady_for < patience and _looks_cut_short(old, edit):
             wait = format_duration(patience)
-            raise BadInput(f"{self._path}: its end may not be saved yet; it counts once it has not changed for {wait}")
+            raise BadInput(f"{self._path}: may be half-saved; it takes effect once it is unchanged for {wait}")
         self._in_force = edit
         return edit.config
 

@@ -286,7 +286,7 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
         try:
             self.sync(self._close, callback_timeout=10)
         except (OSError, RuntimeError) as error:
-            log.debug("the scheduler did not see the cluster off: %s", error)
+            log.debug("the scheduler did not confirm that the cluster closed: %s", error)
         self.status = Status.closed
 
     def _shut_down(self) -> None:

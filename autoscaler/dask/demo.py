@@ -54,7 +54,7 @@ def main() -> None:
         deadline = time.monotonic() + _PATIENCE
         while cluster.workers:
             if time.monotonic() > deadline:
-                raise AutoscalerError(f"{len(cluster.workers)} nodes have not idled out")
+                raise AutoscalerError(f"{len(cluster.workers)} nodes are still up after their idle timeout")
             time.sleep(0.1)
         log.info("the fleet is back to zero")
 

@@ -71,7 +71,7 @@ def _launch(group: NodeGroup, offering: Offering, draft: Draft, is_compared: boo
     runner_up = f"{number} x {offer.type.name} at {format_price(price)}" + (" in all" if number > 1 else "")
     why = "the cheapest fit"
     if price < group.example.price * group.number - 1e-9 and offer.cost > offer.price and draft.allowed(offer) >= 1:
-        runner_up += ", before the work that its losses waste"
+        runner_up += ", not counting the work that its spot interruptions waste"
     elif price < group.example.price * group.number - 1e-9:
         why = "the best fit within the limits"
         runner_up += f", but {draft.obstacle(offer)[1]}" if draft.allowed(offer) < 1 else ", beyond the limits"

@@ -21,7 +21,7 @@ from autoscaler.planner.snapshot import Buyable, Cause, Plan, Snapshot, Unplaced
 from autoscaler.planner.type_index import index_of
 from autoscaler.planner.unplaced import Obstacles
 
-_DEFERRED = "more is waiting than one tick can plan, so it has its turn on a later one"
+_DEFERRED = "more is waiting than one tick can plan, so a later tick plans this"
 _KEPT_FOR_DEFERRED = "work that has not been planned yet may need it"
 
 

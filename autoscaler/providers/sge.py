@@ -156,7 +156,7 @@ class SgeProvider(BatchProvider[Spec]):
                     yield from self._read_hosts(spec)
             else:
                 yield (
-                    f"`qconf -sc` does not tell what {spec.memory_resource} is, so it is asked for by the slot; "
+                    f"`qconf -sc` does not define {spec.memory_resource}, so it is requested for each slot; "
                     "set memory_per to slot or job, or memory_resource to the site's name"
                 )
 

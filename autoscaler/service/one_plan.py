@@ -117,7 +117,7 @@ class OfflinePlan:
 
 def _unknown_sizes_line(names: Sequence[str]) -> str:
     which = f"sizes of {names[0]} and {len(names) - 1:,} more are" if names[1:] else f"size of {names[0]} is"
-    return f"cannot tell what a loop would do: the {which} not known offline; use --online. By what is known:"
+    return f"cannot tell what a loop would do: the {which} not known offline; use --online. With the known sizes:"
 
 
 def _launch_lines(kind: InstanceType, offering: Offering, launches: Sequence[Launch], is_unpriced: bool) -> list[str]:

@@ -47,7 +47,7 @@ def read_for_ending(path: Path) -> Config:
     except BadInput as error:
         with suppress(BadInput):
             if (config := load_identity(path, find_plugin)).provider:
-                log.warning("going by cluster_name and provider alone: %s", error)
+                log.warning("using only cluster_name and provider, as the config is invalid: %s", error)
                 return config
         raise
 
@@ -80,7 +80,7 @@ def create_engine(context: EngineContext) -> Engine | None:
         return None
     if lacks_head(context.config):
         message = (
-            "names no head or scheduler that runs. `autoscaler up` starts one, with the loop beside it; "
+            "names no running head or scheduler. `autoscaler up` starts one, with the loop beside it; "
             "to run the loop here, start one yourself and give its address"
         )
         raise BadInput(context.config.document.located(message, ("engine", "address")))

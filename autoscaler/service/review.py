@@ -70,7 +70,7 @@ def _check_engine(config: Config, online: bool, found: Review) -> None:
         endpoint = _ask(config, "engine", "head_endpoint")
     except BadInput as error:
         # It may well be started, or named by the environment, between this and `run`.
-        found.warnings.append(f"as things are, `run` will refuse: {error}")
+        found.warnings.append(f"`run` would fail right now: {error}")
         return
     if online and endpoint:
         try:

@@ -221,7 +221,7 @@ class Service:
             if left := [
                 node for node in state.fleet.nodes.values() if node.provider not in ending and not state.is_revoked
             ]:
-                message = "leaving %s running at %s; start the loop again, or run `autoscaler down`"
+                message = "leaving %s running at %s; the next `run` manages them, or `autoscaler down` ends them"
                 log.warning(message, plural(len(left), "node"), format_price(sum(node.offering.price for node in left)))
             # Each is tried, whichever fails.
             with ExitStack() as stack:

@@ -90,7 +90,7 @@ class Shutdown:
             raise BadInput(f"the state folder {loop.state_dir} belongs to cluster {loop.cluster_name}")
         ended: list[str] = []
         left = [
-            f"the loop of this file runs on as cluster {loop.cluster_name}; put that name back to end it"
+            f"this file's loop still runs as cluster {loop.cluster_name}; restore that cluster_name to stop it"
             for loop in others
             if loop.config_file == source
         ]
@@ -106,7 +106,7 @@ class Shutdown:
             ]
             is_revoked = any([each.revoke() for each in endings])  # noqa: C419 (every lease is revoked)
             if in_use and not is_revoked:
-                raise AutoscalerError(f"{in_use}, out of this command's reach; stop it there first")
+                raise AutoscalerError(f"{in_use}, which this command cannot stop; stop it there first")
             for each in endings:
                 ended += each.end_instances(are_known or (is_revoked and not each.has_lease))
             if left := left + [problem for each in endings for problem in each.left]:
@@ -123,7 +123,7 @@ class Shutdown:
             if heads:
                 cluster.end(heads, are_stopped=all(stop_loop_on(cluster, head) for head in heads))
         except AutoscalerError as error:
-            return [f"the head runs on, and may buy again: {error}"]
+            return [f"the head is still running, and may launch more nodes: {error}"]
         forget_head(cluster.name)
         return []
 
@@ -139,7 +139,7 @@ class Shutdown:
         except BadInput:
             raise
         except AutoscalerError as error:
-            log.warning("going by the instances' tags alone: %s", error)
+            log.warning("finding the instances by their tags alone: %s", error)
             with contextlib.suppress(LedgerError):
                 return Ledger.copy_of(self._folder.ledger), None
             return Ledger(), None
@@ -169,7 +169,7 @@ class _Ending:
             self._is_held_elsewhere = lease is not None and lease.holder not in ("", *Runs(self._ledger).earlier)
             self.has_lease = lease is not None and revoke_lease(self._provider)
         except AutoscalerError as error:
-            problem = f"a loop on another machine may buy again, as the lease could not be revoked: {error}"
+            problem = f"a loop on another machine may launch more nodes, as the lease could not be revoked: {error}"
             is_unknown = isinstance(error, Unreachable) and not self._ledger.fact(epoch_fact(self._name))
             if is_unknown:
                 log.warning("%s", problem)
@@ -220,11 +220,11 @@ class _Ending:
         again = self._terminate_all()
         if self.has_lease and (lease := self._provider.read_lease()) and lease.holder:
             self._leave(
-                "a loop has been started again, perhaps by a service, and will buy; stop it, and run this again"
+                "a loop was started again, perhaps by a service, and will launch nodes; stop it, and run this again"
             )
         elif again and not self.has_lease:
             bought = f"{plural(len(again), 'more instance')}, such as {again[0]}"
-            self._leave(f"a loop that this command cannot reach has bought {bought}; stop it, and run this again")
+            self._leave(f"a loop that this command cannot reach has launched {bought}; stop it, and run this again")
         return again
 
 

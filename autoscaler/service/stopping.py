@@ -18,7 +18,7 @@ def stop_loops(folders: Sequence[StateFolder]) -> bool:
     while holders := [pid for folder in folders for pid in folder.holders()]:
         waited = time.monotonic() - started
         if waited > _GIVE_UP_AFTER:
-            raise AutoscalerError(f"the loop (process {holders[0]}) does not stop")
+            raise AutoscalerError(f"the loop (process {holders[0]}) did not stop, even after SIGKILL")
         for order in {(pid, signal.SIGKILL if waited > _KILL_AFTER else signal.SIGTERM) for pid in holders} - sent:
             sent.add(order)
             with contextlib.suppress(ProcessLookupError):

@@ -39,7 +39,7 @@ def chosen_type(types: Sequence[InstanceType], name: str | None) -> InstanceType
     """Left out, the cheapest."""
     bought = {kind.name: kind for kind in types if kind.max_workers != 0}
     if name is not None and name not in bought:
-        raise BadInput(f"the config buys no type {shown(name)}{did_you_mean(name, bought)}")
+        raise BadInput(f"the config has no launchable type {shown(name)}{did_you_mean(name, bought)}")
     if not bought:
         raise BadInput("every type has max_workers: 0, so there is none to try")
     return bought[name] if name else min(bought.values(), key=lambda kind: kind.offerings[0].price)
@@ -155,7 +155,7 @@ class Trial:
                 return any(member.id == node_id for member in self._engine.observe().members)
             return False
         if log is None and instance and waited > 18 * _LOG_ARRIVES_WITHIN:
-            self._report.warn("the node keeps no log and has no engine, so all that is known is that it still runs")
+            self._report.warn("with no log and no engine, the trial can only tell that the node is still running")
             return True
         return START_WORKER in (log or "")
 

@@ -47,7 +47,7 @@ def test_init_up_exec_down(cloud, iam, laptop, engine):
 
 def test_a_running_cluster_takes_edits_and_is_steered_from_the_laptop(cloud, iam, laptop):
     laptop.init("dask")
-    assert "goes on by itself" in laptop.up("--no-wait").stdout
+    assert "continues its set-up" in laptop.up("--no-wait").stdout
     again = laptop.up().stdout
     (head,) = cloud.nodes
     assert "create" not in again and "on the head: start the loop" in again

@@ -107,7 +107,7 @@ def test_with_no_stored_region_that_of_the_nodes_zones_or_of_the_running_loop_co
 def test_a_loop_whose_file_has_been_given_another_name_is_not_passed_over_in_silence(tmp_path):
     with running_loop(tmp_path, LOCAL):
         renamed = read_config(write_yaml(tmp_path / "config.yaml", LOCAL | {"cluster_name": "other"}))
-        with pytest.raises(AutoscalerError, match="the loop of this file runs on as cluster default"):
+        with pytest.raises(AutoscalerError, match="this file's loop still runs as cluster default"):
             Shutdown(renamed, None).carry_out()
 
 

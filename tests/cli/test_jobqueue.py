@@ -135,7 +135,7 @@ def test_sections_of_the_users_own_become_types(converted):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("# jobqueue:\n#   slurm: {}", "in lines that are no comments"),
+        ("# jobqueue:\n#   slurm: {}", "that is not commented out"),
         ("jobqueue: {pbs: {cores: 1}}", "sets up only pbs"),
         ("jobqueue: {slurm: {cores: 1}, sge: {cores: 1}}", "with --provider"),
         ("jobqueue: {slurm: [a]}", "jobqueue.slurm: expected a section"),

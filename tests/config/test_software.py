@@ -39,7 +39,7 @@ def test_a_file_that_is_included_twice_counts_once(packages):
         ("environment.yml", "", "only pip's requirements files are read"),
         ("pyproject.toml", "", "only pip's requirements files are read"),
         ("~nobody-here/r.txt", "", "cannot be read"),
-        ("r.txt", "-r r.txt", "without end"),
+        ("r.txt", "-r r.txt", "includes itself"),
         ("r.txt", "numpy=1.26.4=py311_0", "expected a package"),
         ("r.txt", "numpy @ file:///croot/numpy_1708638617955/work", "pip list --format=freeze"),
         ("r.txt", "a @ git+https://me:hunter2@example.com/a", "has a password"),

@@ -66,7 +66,7 @@ def test_a_file_that_only_lost_its_last_lines_counts_once_it_stays_so(tmp_path):
     world.path.write_text(config_text())
     world.run_for(25)
     assert world.max_workers() == 10
-    assert "may not be saved yet" in world.log("config-error")[0]
+    assert "may be half-saved" in world.log("config-error")[0]
     world.tick()
     assert world.max_workers() is None
 

@@ -205,7 +205,7 @@ def test_an_edit_that_adds_a_provider_waits_for_the_next_start():
 @pytest.mark.parametrize(
     ("written", "message"),
     [
-        ({"provider": "local"}, "providers: stands beside `provider`"),
+        ({"provider": "local"}, "providers: cannot be used together with `provider`"),
         ({"available_instance_types": types("s")}, r"s\.provider: expected one of campus, cloud$"),
         ({"available_instance_types": types(s={"provider": "clod"})}, "did you mean cloud"),
         ({"providers": {"campus": "local", "cloud": {"type": "local", "regon": 1}}}, r"providers\.cloud\.regon"),

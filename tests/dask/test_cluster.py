@@ -215,8 +215,8 @@ def test_a_scheduler_that_cannot_be_as_asked_is_an_error_or_a_warning(tmp_path, 
         HeterogeneousCluster(CONFIG, interface="ib9")
     with pytest.raises(BadInput, match="did you mean dashboard_address"):
         HeterogeneousCluster(CONFIG, scheduler_options={"dashbord_address": ":1"})
-    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(BadInput, match="is no scheduler file"):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(BadInput, match="is not a scheduler file"):
         port = taken.getsockname()[1]
         HeterogeneousCluster(CONFIG, scheduler_options={"dashboard_address": f"127.0.0.1:{port}"}, scheduler_file=notes)
-    assert f"port {port} cannot be had" in caplog.text
+    assert f"port {port} is not available" in caplog.text
     assert (notes.read_text(), leftovers()) == ('{"address": "mine"}', [])

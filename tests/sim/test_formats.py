@@ -239,7 +239,7 @@ def test_a_task_selects_labels(read):
         ("JobID|JobName|AllocCPUS|State\n1|a|1|FAILED", (), "sacct has no Submit or Elapsed; run `sacct"),
         ("Submit Elapsed  AllocTRES\n------ ------- ----------\n     1       1 billing=4+", (), "run sacct with -P"),
         ('{"jobs": []}', (), "is JSON"),
-        (gzip.compress(SWF.encode())[:-20], (), "is compressed, and is cut off"),
+        (gzip.compress(SWF.encode())[:-20], (), "is compressed, and is truncated"),
         (b"PK\3\4", (), "is an archive or a spreadsheet"),
     ],
 )

@@ -38,9 +38,9 @@ class Conversion:
 def convert(path: Path, provider: str | None, name: str | None) -> Conversion:
     notes: list[str] = []
     document = parse_document(read_text(path), str(path), notes)
-    notes = [f"{each}; as in Dask, the last one stands" for each in notes]
+    notes = [f"{each}; as in Dask, the last one is used" for each in notes]
     if not is_jobqueue_file(document.data) or not isinstance(document.data["jobqueue"], dict):
-        raise BadInput(f"{path}: expected `jobqueue:` with a section such as `slurm:`, in lines that are no comments")
+        raise BadInput(f"{path}: expected `jobqueue:` with a section such as `slurm:`, that is not commented out")
     for key in (key for key in document.data if key != "jobqueue"):
         notes.append(document.located("is not carried over: it is Dask's own, so keep it where Dask reads it", (key,)))
     provider, sections = _chosen(document, provider, notes)
@@ -57,7 +57,7 @@ def convert(path: Path, provider: str | None, name: str | None) -> Conversion:
     try:
         read_config(data)
     except BadInput as error:
-        raise BadInput(f"{path}: would give a wrong {error}") from None
+        raise BadInput(f"{path}: would give an invalid {error}") from None
     notes.sort(key=lambda note: int(note.removeprefix(f"{path}:").partition(":")[0]))
     comments = "".join(f"# {' '.join(filter(str.isprintable, note.split()))}\n" for note in notes)
     return Conversion(f"{_HEADING}\n{_as_yaml(data)}{comments and chr(10)}{comments}", tuple(notes))
@@ -100,7 +100,7 @@ def _type(section: Section, provider: str, shared: dict[tuple[str, ...], tuple[A
     for at, (value, key) in worker.settings.items():
         first, giver = shared.setdefault(at, (value, section.name))
         if first != value:
-            section.drop(key, f"{'.'.join(at)} holds for every type, and has its value from {giver}")
+            section.drop(key, f"{'.'.join(at)} applies to every type, and has its value from {giver}")
     section.name_the_rest()
     resources = worker.resources
     if provider == "slurm" and not any(name.lower() == "gpu" for name in resources):

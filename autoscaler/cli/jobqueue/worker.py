@@ -50,7 +50,7 @@ class Worker:
 
     def _size(self, key: str, value: Any) -> Any:
         if not value:
-            self._section.note(key, f"is not set, so {_STAND_INS[key]} stands in; write what your program passes")
+            self._section.note(key, f"is not set, so {_STAND_INS[key]} is assumed; write what your program passes")
         return value or _STAND_INS[key]
 
     def _prologue(self) -> list[str]:

@@ -13,7 +13,7 @@ from autoscaler.config.ray_dialect.reading import Part, TranslatedDocument, Tran
 from autoscaler.config.schema import ConfigFile
 
 _RAY_DEFAULTS = {"max_workers": DEFAULT_MAX_WORKERS, "upscaling_speed": 1.0, "idle_timeout": "5m"}
-_HEAD_IS_YOURS = "`up` starts a head only on aws; elsewhere it is yours to start"
+_HEAD_IS_YOURS = "`up` starts a head only on aws; elsewhere, start the head yourself"
 _IGNORED = {
     "head_setup_commands": _HEAD_IS_YOURS,
     "head_start_ray_commands": f"{_HEAD_IS_YOURS}, with --no-monitor",
@@ -22,7 +22,7 @@ _IGNORED = {
     "min_workers": "each type has its own min_workers",
     "initial_workers": "use a type's min_workers, or request_resources",
     "autoscaling_mode": "use upscaling_speed",
-    "target_utilization_fraction": "headroom keeps room free",
+    "target_utilization_fraction": "use headroom to keep room free",
     "worker_default_node_type": "the cheapest type that fits is bought",
     "file_mounts_sync_continuously": "a worker gets its files when it boots",
     "no_restart": "running workers are never restarted",

@@ -15,7 +15,7 @@ from autoscaler.config.ray_dialect.reading import Part
 from autoscaler.config.ray_dialect.shell import ATTACHED_SHELL, LOGGED_IN_ANEW, LOGIN_SHELL
 
 _DEFAULT_START = ['ulimit -n 65536; ray start --address="$RAY_HEAD_ADDRESS" --object-manager-port=8076']
-_SHARED_MACHINE = "these workers share their machines, where `ray stop` and fixed ports would hit other nodes"
+_SHARED_MACHINE = "these workers share their machines, where `ray stop` and fixed ports would affect other nodes"
 _ON_THE_HOST = 'in_ray_shell() { on_host "$1"; }'
 
 

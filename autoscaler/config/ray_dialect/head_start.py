@@ -41,5 +41,5 @@ def start_commands(top: Part, engine: dict[str, Any]) -> list[str]:
         if int(port) != _DEFAULT_PORT and str(engine["type"]).lower() == "ray":
             engine["head_port"] = int(port)
     elif not wanted:
-        raise top.error(_KEY, f"the head's port cannot be told from --port={port}; write a number, or engine.head_port")
+        raise top.error(_KEY, f"the head's port cannot be read from --port={port}; write a number, or engine.head_port")
     return commands

@@ -70,7 +70,7 @@ def _single_type(top: Part, commands: Commands, cloud: str) -> dict[str, Any]:
     most = DEFAULT_MAX_WORKERS if most is None else most
     top.put_back("max_workers", most)
     if least > most:
-        top.warn("min_workers", f"is taken as {most}, since max_workers comes first")
+        top.warn("min_workers", f"is taken as {most}, since it cannot exceed max_workers")
     entry = {
         "node_config": _DEFAULT_AWS_WORKER if name == _DEFAULT_WORKER else node_config,
         "resources": resources,
@@ -89,7 +89,9 @@ def _node_config(part: Part, is_for_workers: bool = True) -> dict[str, Any]:
     spot = market.part("SpotOptions")
     for key, usual in (("SpotInstanceType", "one-time"), ("InstanceInterruptionBehavior", "terminate")):
         if spot.text(key) not in (None, usual) and is_for_workers:
-            spot.refuse(key, f"only {usual} is supported, as EC2 would bring back nodes that were given up")
+            spot.refuse(
+                key, f"only {usual} is supported, as EC2 would otherwise restart nodes that the loop terminated"
+            )
     market.put_back("SpotOptions", spot.take_all())
     part.put_back("InstanceMarketOptions", market.take_all())
     return part.take_all()

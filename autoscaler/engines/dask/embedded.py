@@ -124,11 +124,11 @@ class EmbeddedScheduler:
             log.warning(message, self.address)
         wanted = str(self._spec.get("options", {}).get("dashboard_address") or 0).rpartition(":")[2]
         if wanted not in ("0", str(port := identity["services"].get("dashboard"))):
-            log.warning("port %s cannot be had, so Dask's dashboard is on port %s", wanted, port)
+            log.warning("port %s is not available, so Dask's dashboard is on port %s", wanted, port)
         if (path := self._users_file) is None:
             return
         if path.exists() and not (path.is_file() and (_address_in(path) or not path.stat().st_size)):
-            raise BadInput(f"scheduler_file: {path} exists, and is no scheduler file")
+            raise BadInput(f"scheduler_file: {path} exists, and is not a scheduler file")
         try:
             # Clients wait for the file to appear, so it has to be whole by then.
             draft = path.with_name(f".{path.name}.{os.getpid()}")

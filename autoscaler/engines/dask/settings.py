@@ -26,7 +26,7 @@ _ADDRESS = re.compile(r"(?:(tcp|tls)://)?([\w.-]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5
 _RELEASE = Release("dask|dask-core|distributed", r"(?:daskdev|dask)/dask[\w-]*", SUPPORTED)
 _SET_BY_THE_ENGINE = ("name", "nthreads", "resources", "security", "death_timeout", "scheduler_ip", "scheduler_file")
 _NOT_FOR_THE_SCHEDULER = {
-    **dict.fromkeys(("security", "protocol"), "is set by the engine: tcp, or with its key `tls`, tls"),
+    **dict.fromkeys(("security", "protocol"), "is set by the engine; for TLS, use engine.tls"),
     "idle_timeout": "would end a scheduler that the loop starts again; the config's own idle_timeout ends idle nodes",
 }
 _HOST = re.compile(r"(?:\w+://)?([\w.-]*)(?::([0-9]{1,5}))?", re.ASCII)

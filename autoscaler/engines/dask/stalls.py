@@ -28,7 +28,7 @@ _ADVICE = {
 def stall_warnings(fleet: Fleet, summary: Summary, limiter: Limiter) -> Iterator[str]:
     nodes = [node for key, node in summary.nodes.items() if key in fleet.nodes]
     holding = {
-        "results that have no other place": any(node.results for node in nodes),
+        "results that no other node can take": any(node.results for node in nodes),
         "tasks that wait for others, actors or a shuffle": any(node.is_held for node in nodes),
     }
     held = " and ".join(what for what, is_so in holding.items() if is_so)

@@ -49,7 +49,7 @@ class LuigiEngine(Engine):
         backlog = Backlog(rules, Resources.of(survey["used"]), all_sizes, self._settings.memory_unit)
         for group in survey["waiting"]:
             backlog.add(group)
-        paused = ["Luigi's scheduler is paused, so its tasks are no demand"] if survey["paused"] else []
+        paused = ["Luigi's scheduler is paused, so no node is launched for its tasks"] if survey["paused"] else []
         warnings = (*versions.scheduler_warnings(survey), *paused, *backlog.warnings.values())
         return Observation(members, backlog.demand, warnings=warnings)
 

@@ -45,7 +45,7 @@ def call(address: str, method: str, **arguments: Any) -> Any:
         error.close()
         if error.code == 404:
             raise AutoscalerError(
-                f"the server at {address} knows no per-worker resources: start `autoscaler luigid` in place of "
+                f"the server at {address} does not support per-worker resources: start `autoscaler luigid` in place of "
                 "the stock luigid (it takes the same options and state file)"
             ) from None
         raise AutoscalerError(f"luigid at {address} answered {error.code} {error.reason}; see its log") from None

@@ -181,7 +181,9 @@ class Submitter(NotingWorker):
             and not self._is_complete(first.task_id)
             and luigi.task.flatten(first.output())
         ):
-            log.warning("%s is done, and its output is not here; a relative path is the node's", first.task_id)
+            log.warning(
+                "%s is done, but its output is not on this machine; a relative path is on the node", first.task_id
+            )
 
     def _take(self, reports: Mapping[str, Mapping[str, Any]]) -> bool:
         """Returns whether every task is known, which those that were yielded on an assistant are not at first."""

@@ -51,7 +51,7 @@ def _require_ray() -> None:
 
 def _why_ray_refuses(name: str, amount: int) -> str | None:
     if name.startswith("node:__internal"):
-        return "Ray keeps this name for itself"
+        return "Ray reserves this name; choose another"
     return "a Ray node's resources are whole numbers" if amount % UNIT else None
 
 

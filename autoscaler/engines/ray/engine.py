@@ -179,7 +179,7 @@ class RayEngine(Engine):
         if not self._settings.allow_untested_version:
             warnings += versions.untested(version)
         if self._awaited:
-            warnings.append("the Ray head has restarted; no node is let go while the old ones are joining it again")
+            warnings.append("the Ray head has restarted; no node is drained while the old nodes rejoin it")
         if state["has_monitor"]:
             warnings.append("the Ray head runs its own autoscaler, which may undo this one; start it with --no-monitor")
         if version != self._version and self._providers != {"aws"}:  # there nodes are given the head's

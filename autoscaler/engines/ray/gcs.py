@@ -134,7 +134,7 @@ class Gcs:
     def drain(self, ray_id: str, deadline: float | None = None) -> bool:
         """With no deadline a busy node refuses. With one it takes no new work, and ends once it is idle."""
         reason = _IDLE_TERMINATION if deadline is None else _PREEMPTION
-        accepted, _ = self._client.drain_node(ray_id, reason, "let go by the autoscaler", int((deadline or 0) * 1000))
+        accepted, _ = self._client.drain_node(ray_id, reason, "drained by the autoscaler", int((deadline or 0) * 1000))
         return bool(accepted)
 
     def report(self, **fields: Any) -> None:

@@ -106,11 +106,11 @@ def _check_pattern(kind: InstanceType, written: TypeEntry) -> None:
     }
     for path, is_given in for_one_type.items():
         if is_given:
-            raise BadInput("cannot hold for an entry that stands for many types; give that type its own entry", *path)
+            raise BadInput("cannot be set on an entry that stands for many types; give that type its own entry", *path)
 
 
 def _warnings(config: Config) -> list[str]:
-    message = "applies to each type that this entry stands for, not to their sum"
+    message = "applies to each type that this entry stands for, not to their sum, which total_max_workers limits"
     return [
         config.document.located(message, (_TYPES, kind.name, "max_workers"))
         for kind in config.types

@@ -65,7 +65,9 @@ class SsmLease:
                 lease = Lease(**{field.name: written[field.name] for field in fields(Lease)})
                 found[int(each["Name"].rpartition("/")[2])] = lease
             except (ValueError, KeyError, TypeError):
-                raise AutoscalerError(f"the SSM parameter {each['Name']} is no lease; remove it") from None
+                raise AutoscalerError(
+                    f"the SSM parameter {each['Name']} does not hold a valid lease; remove it"
+                ) from None
         return found
 
     def _delete(self, serials: list[int]) -> None:
@@ -84,7 +86,7 @@ class SsmLease:
                 self._refusal = Misconfigured(f"allow {_ACTIONS} on the SSM parameters {self._path} and {self._path}/*")
             elif error.code == NO_ANSWER and not self._has_answered:
                 # A subnet may have a way to EC2 alone.
-                self._refusal = Unreachable(f"give this machine a way to SSM ({error})")
+                self._refusal = Unreachable(f"give this machine a route to SSM ({error})")
             else:
                 raise
             self._refused_at = self._clock.now()

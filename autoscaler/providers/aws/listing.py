@@ -36,7 +36,7 @@ class Listing(Generic[T]):
         root = fromstring(frame)
         listed = root.find("{*}reservationSet")
         if listed is None or not root.tag.endswith("DescribeInstancesResponse"):
-            raise ValueError("the answer is no list of instances")
+            raise ValueError("the answer is not a list of instances")
         sets = listed.findall("{*}item/{*}instancesSet")
         if len(sets) != len(listed) or any(map(len, sets)):
             raise ValueError("the answer has a reservation that cannot be read")
@@ -56,7 +56,7 @@ def _cut_out(text: bytes, name: bytes) -> tuple[bytes, list[bytes]]:
     while (start := text.find(opening, at)) >= 0:
         start += len(opening)
         if (end := text.find(closing, start)) < 0:
-            raise ValueError("the answer is cut short")
+            raise ValueError("the answer is truncated")
         rest.append(text[at:start])
         contents.append(text[start:end])
         at = end

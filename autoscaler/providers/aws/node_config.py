@@ -60,7 +60,7 @@ def _check_disposable(node_config: Parameters) -> None:
     spot = node_config.get("InstanceMarketOptions", {}).get("SpotOptions", {})
     for key, only in (("SpotInstanceType", "one-time"), ("InstanceInterruptionBehavior", "terminate")):
         if spot.get(key, only) != only:
-            message = f"expected {only}: with {spot[key]}, EC2 would bring back nodes that the autoscaler has given up"
+            message = f"expected {only}: with {spot[key]}, EC2 would restart nodes that the autoscaler has terminated"
             raise BadInput(message, "InstanceMarketOptions", "SpotOptions", key)
 
 

@@ -77,5 +77,5 @@ def _parse_bounds(name: str, written: object) -> tuple[float, float]:
     least = 0 if ends[0] is None else parse_amount(name, ends[0])
     most = math.inf if ends[1] is None else parse_amount(name, ends[1])
     if least > most:
-        raise BadInput(f"the least, {ends[0]}, is over the most, {ends[1]}")
+        raise BadInput(f"the minimum, {ends[0]}, is over the maximum, {ends[1]}")
     return least, most

@@ -46,7 +46,7 @@ class Pricing:
             if unknown := sorted({name for name in names if not known.get(name)}):
                 more = f" and {len(unknown) - 1} more" if len(unknown) > 1 else ""
                 cause = self._cause(section)
-                warnings.append(f"no {section} price for {unknown[0]}{more} ({cause}), so each goes by {instead}")
+                warnings.append(f"no {section} price for {unknown[0]}{more} ({cause}), so each is priced at {instead}")
         if (on_demand or spot) and (currency := self._partition.currency) != "USD":
             warnings.append(
                 f"AWS prices {self._api.region} in {currency}, so every price and max_hourly_cost are taken to be in "

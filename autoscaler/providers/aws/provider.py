@@ -100,7 +100,7 @@ class AwsProvider(Provider):
         warnings = [*resolution.doubts, *resolution.warnings]
         if has_secrets and not all("IamInstanceProfile" in parameters[entry.kind.name] for entry, _ in bought):
             secret = self._settings.secret_name(name)
-            warnings.append(f"nodes read the engine's secrets from {secret}, which takes an instance_profile")
+            warnings.append(f"nodes read the engine's secrets from {secret}, which needs an instance_profile")
         return Resolved(tuple(types), tuple(warnings), resolution.unusable)
 
     def before_launching(self, progress: ShowProgress) -> None:

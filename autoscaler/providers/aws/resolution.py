@@ -113,7 +113,7 @@ class Resolution:
                 raise BadInput(f"the template's {error.at[0]}: {error}") from None
             if node_config.asks_for_spot(version["LaunchTemplateData"]):
                 if self._config.settings.available_instance_types[entry.key].market not in (None, (Market.SPOT,)):
-                    raise BadInput("the template asks for spot, which a launch cannot undo; remove that, or market")
+                    raise BadInput("the template asks for spot, and `market` allows on-demand; remove one of the two")
                 entry = replace(entry, kind=replace(entry.kind, markets=(Market.SPOT,)))
         return entry
 
@@ -155,7 +155,7 @@ class Resolution:
         if not names:
             return result
         if len(vpcs) > 1:
-            raise BadInput(f"its subnets lie in {' and '.join(vpcs)}, but a security group belongs to one VPC")
+            raise BadInput(f"its subnets are in {' and '.join(vpcs)}, but a security group belongs to one VPC")
         groups = self._lookups.groups("group_name", names)
         ids = {each["GroupName"]: each["GroupId"] for each in groups if each.get("VpcId") == vpcs[0]}
         if missing := [name for name in names if name not in ids]:

@@ -177,7 +177,7 @@ def spec_of(kind: InstanceType, schema: type[SpecT], defaults: SpecT) -> SpecT:
             values[name] = values.get(name, ()) + value if isinstance(value, tuple) else value
     spec = own.model_copy(update=values)
     if spec.walltime and spec.drain_before and spec.drain_before >= spec.walltime:
-        message = f"drain_before leaves nothing of the wall time of {format_duration(spec.walltime)}"
+        message = f"drain_before must be shorter than the wall time of {format_duration(spec.walltime)}"
         raise BadInput(message, *at)
     return spec
 
@@ -203,7 +203,7 @@ def size_doubts(kind: InstanceType, cpus: int | None, memory: int | None, cause:
     """Where a job holds other amounts than its type declares. `cause` names what decides its CPUs."""
     declared = math.ceil(kind.resources.get(CPU, 0) / UNIT)
     if cpus and declared and cpus != declared:
-        outcome = "the rest stay idle" if cpus > declared else "its work is crowded onto those"
+        outcome = "the rest stay idle" if cpus > declared else "its tasks share too few CPUs"
         yield f"has {plural(declared, 'CPU')}, and its jobs hold {cpus} ({cause}), so {outcome}; make the two agree"
     if memory and memory * UNIT < kind.resources.get(MEMORY, 0):
         has, holds = (format_amount(MEMORY, amount) for amount in (kind.resources[MEMORY], memory * UNIT))

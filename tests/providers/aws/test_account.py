@@ -341,7 +341,7 @@ def test_a_region_other_than_the_first(aws):
 def test_a_damaged_record_is_reported_and_written_again(aws, text):
     record = aws.up(needs=NOTHING).record()
     client("ssm").put_parameter(Name=RECORD, Value=text, Overwrite=True)
-    with pytest.raises(AutoscalerError, match="run that again"):
+    with pytest.raises(AutoscalerError, match="run `up` again"):
         read_record(aws.api, CLUSTER)
     aws.up(needs=NOTHING)
     assert read_record(aws.api, CLUSTER) == record

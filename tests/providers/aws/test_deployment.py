@@ -175,7 +175,7 @@ def test_what_is_sure_to_fail_is_refused_before_anything_is_made(user, aws, keys
 
 
 def test_a_head_that_stops_or_stays_silent_is_reported(user, aws, ec2):
-    with pytest.raises(AutoscalerError, match="has not answered in 10m; it needs a way out to S3"):
+    with pytest.raises(AutoscalerError, match="has not answered in 10m; it needs a route to S3"):
         user.account.sleep = lambda seconds: setattr(ec2.clock, "time", ec2.clock.time + 100 * seconds)
         user.up(waits=True)
     (rollout := user.rollout()).carry_out(mock.Mock())
@@ -206,7 +206,9 @@ def test_down_fails_if_the_head_cannot_be_ended_and_still_ends_the_workers(user,
     user.start_loop()
     user.account.launch()
     ec2.refuse("TerminateInstances", "OperationNotPermitted")
-    with pytest.raises(AutoscalerError, match=r"the head runs on, and may buy again: .*OperationNotPermitted"):
+    with pytest.raises(
+        AutoscalerError, match=r"the head is still running, and may launch more nodes: .*OperationNotPermitted"
+    ):
         user.down()
     assert [each.id for each in ec2.alive()] == [head_id]
 

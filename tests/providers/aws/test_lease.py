@@ -96,7 +96,7 @@ def test_with_the_released_permissions_the_loop_runs_and_says_what_to_grant(leas
 def test_with_no_lease_down_fails_if_a_loop_that_it_cannot_reach_buys_again(account, released):
     world = Ec2World(account, TWO)
     tick_for(world, 30)
-    with pytest.raises(AutoscalerError, match="a loop that this command cannot reach has bought"):
+    with pytest.raises(AutoscalerError, match="a loop that this command cannot reach has launched"):
         down(account, lambda seconds: tick_for(world, seconds) if seconds > 10 else None)
     assert account.ec2.alive() == []
 

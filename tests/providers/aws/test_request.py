@@ -133,7 +133,7 @@ def test_a_newer_image_behind_a_parameter_is_used_and_is_no_drift(account):
 
 def test_secrets_are_in_a_secure_string_before_the_launch_and_nowhere_else(account, ec2):
     account.start(secrets={"TOKEN": SECRET})
-    assert "takes an instance_profile" in account.warnings
+    assert "needs an instance_profile" in account.warnings
     order = account.order(join_script="join")
     ssm, stored = boto3.client("ssm", REGION), []
     read = {"Name": "/autoscaler/ours/secrets", "WithDecryption": True}

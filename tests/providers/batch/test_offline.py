@@ -103,7 +103,7 @@ def test_a_clock_time_in_a_file_is_not_read_as_a_number(order_of, tmp_path):
         ("slurm", {"flags": ["-C 'a"]}, "not closed"),
         ("slurm", {"flags": ["-k\nrm x"]}, "one line each"),
         ("slurm", {"memory": 4000}, "did you mean 4000GiB or 4000MiB"),
-        ("slurm", {"walltime": "1h", "drain_before": "1h"}, "leaves nothing"),
+        ("slurm", {"walltime": "1h", "drain_before": "1h"}, "must be shorter than the wall time"),
         ("slurm", {"job_script_prologue": ["module load x"]}, "setup_commands"),
     ],
 )

@@ -59,5 +59,5 @@ def read_record(api: Api, cluster_name: str) -> Record | None:
             return None
         raise
     if not (stored := Stored.parse(answer["Parameter"]["Value"])):
-        raise AutoscalerError(f"the SSM parameter {name} is not as `autoscaler up` wrote it; run that again")
+        raise AutoscalerError(f"the SSM parameter {name} is not as `autoscaler up` wrote it; run `up` again")
     return stored.record

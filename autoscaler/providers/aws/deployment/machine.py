@@ -66,7 +66,7 @@ class HeadMachine:
                 refusal = error
             except Rejected as error:
                 raise AutoscalerError(f"EC2 refused the head: {error}") from None
-        raise AutoscalerError(f"EC2 has no instance for the head now; try again, or name another type: {refusal}")
+        raise AutoscalerError(f"EC2 has no stock for the head now; try again, or name another type: {refusal}")
 
     def start(self, head: Head) -> None:
         self._wait_until(head.id, "stopped", "pending", "running")

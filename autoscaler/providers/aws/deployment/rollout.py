@@ -98,7 +98,7 @@ class Rollout:
             found.append("max_hourly_cost is below the price of every type, so no worker will be bought")
         in_workdir = (f"{path}/".startswith(f"{settings.workdir}/") for path in self._files)
         if self._files and settings.workdir != "~" and not any(in_workdir):
-            found.append(f"none of `files` lies in the workdir, {settings.workdir}")
+            found.append(f"none of `files` is in the workdir, {settings.workdir}")
         return found
 
     def carry_out(self, report: Report) -> str:
@@ -148,7 +148,9 @@ class Rollout:
     def _planned(self, public_key: str) -> Plan:
         needs = replace(self._survey.needs(public_key), keeps_key=self.head is not None)
         if needs.public_key == "":
-            raise BadInput(f"the public key of {self._key.path} cannot be told; put it beside it, with the ending .pub")
+            raise BadInput(
+                f"the public key of {self._key.path} cannot be derived; save it under the same name plus .pub"
+            )
         return self._cluster.account.plan(needs)
 
     def _prepare_account(self, report: Report) -> Record:

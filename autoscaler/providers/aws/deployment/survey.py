@@ -58,7 +58,7 @@ class Survey:
         settings, everything = settings_of(self._config), [self.head, *self.workers]
         ungrouped = [] if settings.security_group_names else [e for e in everything if not names_groups(e.parameters)]
         if len(vpcs := sorted({vpc for each in ungrouped or [self.head] for vpc in each.vpcs})) > 1:
-            raise BadInput(f"the subnets lie in {' and '.join(vpcs)}; name security groups for each type and the head")
+            raise BadInput(f"the subnets are in {' and '.join(vpcs)}; name security groups for each type and the head")
         written = (parameters_of(each.kind, settings).get("ImageId", "") for each in everything)
         return Needs(
             vpc=vpcs[0],

@@ -51,7 +51,7 @@ class Watch:
         if state["status"]:
             raise AutoscalerError(
                 f"the head {failure_in(state['log'])}\n"
-                "Correct that and run `autoscaler up` again, which goes on with this head. "
+                "Correct that and run `autoscaler up` again, which continues with this head. "
                 f"`autoscaler logs head --config {path}` shows its whole log, and `autoscaler down {path}` ends it."
             )
         report.end()
@@ -74,6 +74,6 @@ class Watch:
             raise AutoscalerError(f"the head {head_id} is {head.state}" + (f"; it {failure}" if failure else ""))
 
     def _silence(self, head_id: str, has_answered_before: bool) -> str:
-        cause = "reboot it" if has_answered_before else "it needs a way out to S3, and an image with cloud-init"
+        cause = "reboot it" if has_answered_before else "it needs a route to S3, and an image with cloud-init"
         silence = f"the head {head_id} has not answered in {format_duration(_HEARD_WITHIN)}; {cause}"
-        return f"{silence}. It runs on until `autoscaler down` ends it"
+        return f"{silence}. It keeps running until `autoscaler down` ends it"
