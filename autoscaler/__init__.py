@@ -1,4 +1,4 @@
-"""A price-aware autoscaler for clusters of mixed instance types. Importing this loads nothing heavy."""
+"""The Python client of a running loop: requests and capacity. Importing it loads no engine or cloud library."""
 
 from importlib import import_module
 from typing import Any

@@ -1,4 +1,4 @@
-"""All that a third party's provider or engine may import. Other modules are internal, and may change."""
+"""Everything that a provider or an engine of your own may import. Other modules are internal, and may change."""
 
 from autoscaler.config.fields import Section
 from autoscaler.control.ports.engine import Drain, Engine, EngineContext, Member, Observation, Report

@@ -1,4 +1,4 @@
-"""What `types` shows: the catalogue of a config, with the sizes that its loop has measured."""
+"""The table that `types` prints: a config's types, with the sizes that its loop has measured."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""`run`, `demo` and `down`."""
+"""The `run`, `demo` and `down` commands."""
 
 import signal
 from importlib.util import find_spec

@@ -1,4 +1,4 @@
-"""The log on standard error: lines for a person, or JSON for a collector."""
+"""Sets up the log on standard error, as text or as JSON."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""`luigid`, `luigi-worker` and `luigi-submit`."""
+"""The `luigid`, `luigi-worker` and `luigi-submit` commands."""
 
 import os
 import socket

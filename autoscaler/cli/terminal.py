@@ -1,4 +1,4 @@
-"""Prints names and messages that come from outside as plain text: no markup, and nothing that steers a terminal."""
+"""Prints text and tables, with control characters and markup in outside text made harmless."""
 
 import re
 import sys

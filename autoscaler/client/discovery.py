@@ -1,4 +1,4 @@
-"""How a user's programs find that user's running loop."""
+"""Registers running loops in files, by which the same user's programs find them."""
 
 import fcntl
 import json

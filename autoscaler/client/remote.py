@@ -1,4 +1,4 @@
-"""The heads that this user has started or logged in to, and tunnels to their loops through the system's ssh."""
+"""Remembers the heads that this user has used, and opens SSH tunnels to their loops."""
 
 import contextlib
 import fcntl

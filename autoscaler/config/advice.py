@@ -1,4 +1,4 @@
-"""Warnings about a config's commands, packages and images. They go by the file as written, to name its lines."""
+"""Warnings about a config's commands, packages and images: unsupported versions, moving tags and AWS keys."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping

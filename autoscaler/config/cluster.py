@@ -70,7 +70,7 @@ class Config:
         }
 
     def placed(self, error: BadInput) -> BadInput:
-        """A part's error, at the key that the whole file has for it."""
+        """Moves an error from one of `parts` to the key that the whole file has for it."""
         return BadInput(str(error), *_in_whole(error.at, self.part_for)) if self.part_for else error
 
     @contextmanager

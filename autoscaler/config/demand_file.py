@@ -167,7 +167,7 @@ def _nodes(entries: list[NodeEntry], types: Mapping[str, InstanceType], situatio
 
 
 def _offering(entry: NodeEntry, kind: InstanceType) -> Offering:
-    """What the entry leaves out is that of the cheapest offering."""
+    """The node's offering. A zone or market that the entry leaves out is that of the cheapest offering."""
     in_market = [each for each in kind.offerings if entry.market in (None, each.market)]
     cheapest = in_market[0] if in_market else Offering(kind.price, entry.market or Market.ON_DEMAND)
     there = (each for each in in_market if each.zone == entry.zone)

@@ -1,4 +1,4 @@
-"""YAML (and so JSON) as plain data that remembers its lines.
+"""Parses YAML and JSON into plain data, and remembers the line of each key for error messages.
 
 The tree is built from the parser's events. PyYAML's own composer lets a duplicate key win silently, recurses without
 a limit, reads `010` as eight and `1e9` as text, and forgets where each value stood.

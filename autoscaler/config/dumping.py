@@ -1,4 +1,4 @@
-"""Plain data as a config file that reads back the same."""
+"""Writes plain data as a config file that reads back unchanged."""
 
 import json
 import math

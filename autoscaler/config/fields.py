@@ -49,7 +49,7 @@ Texts = Annotated[tuple[str, ...], BeforeValidator(as_list, json_schema_input_ty
 
 
 class Section(BaseModel):
-    """A mapping with known keys. A key with nothing after it is the same as one left out."""
+    """The base class of `Settings`: a pydantic model that refuses unknown keys, and treats an empty key as left out."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
     ignores_x_keys: ClassVar[bool] = False  # as in Compose files, they are a place for YAML anchors

@@ -1,4 +1,4 @@
-"""From a file or a dict to a checked `Config`."""
+"""Loads a config file or a dict into a checked `Config`."""
 
 import shlex
 from collections.abc import Callable, Mapping

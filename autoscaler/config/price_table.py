@@ -1,4 +1,4 @@
-"""A table of prices: a user's own, or an export from AWS or from a site that compares instance types."""
+"""Reads a CSV table of prices: a user's own, or an export from AWS or from a comparison site."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence

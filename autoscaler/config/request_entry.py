@@ -1,4 +1,4 @@
-"""A request as a demand file or an API call writes it."""
+"""The schema of a request, in a demand file or in an API call."""
 
 from typing import Annotated, Self
 

@@ -1,4 +1,4 @@
-"""The keys that say what a node is given: paths, packages, a Python version and mirrors."""
+"""Parses the config keys that say what a node gets: paths, packages, a Python version and mirrors."""
 
 import os
 import re

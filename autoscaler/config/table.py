@@ -1,4 +1,4 @@
-"""A CSV file as spreadsheets save it: any delimiter, title and empty rows, decimal commas, any letter case."""
+"""Reads CSV as spreadsheets save it: any delimiter, title and empty rows, decimal commas, any letter case."""
 
 import csv
 import re

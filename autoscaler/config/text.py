@@ -1,4 +1,4 @@
-"""A user's file as text, however it was saved."""
+"""Reads a user's file as text, whatever its encoding or compression."""
 
 import bz2
 import codecs

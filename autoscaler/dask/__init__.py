@@ -1,4 +1,4 @@
-"""Dask, the way its users write it: a cluster object with the loop inside, and restrictions on single tasks."""
+"""A Dask cluster object that runs the loop inside your program, and resource restrictions on single tasks."""
 
 from importlib.util import find_spec
 

@@ -1,4 +1,4 @@
-"""What `scale` and `adapt` have asked for, laid over the config as minimums and maximums."""
+"""Applies what `scale` and `adapt` asked for to the config, as minimums and maximums."""
 
 from collections import Counter
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The user's config, made fit for a loop inside the user's program."""
+"""Gives the loop inside `HeterogeneousCluster` its config: the user's file, the arguments and the size."""
 
 import os
 import threading

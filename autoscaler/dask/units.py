@@ -1,4 +1,4 @@
-"""The arguments of `scale` and `adapt` count workers, jobs, cores or memory. The loop counts nodes."""
+"""Converts the arguments of `scale` and `adapt` (workers, jobs, cores or memory) to numbers of nodes."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,1 +1,1 @@
-"""Who runs the tasks. Each engine is a module with `Settings` and `create`."""
+"""The engines, which run the tasks. Each is a module with `Settings` and `create`."""

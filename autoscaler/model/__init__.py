@@ -1,1 +1,1 @@
-"""The vocabulary: amounts, labels, demand, instance types and the lifecycle of a node."""
+"""The basic data types: amounts, labels, demand, instance types and the states of a node."""

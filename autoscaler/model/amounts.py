@@ -23,7 +23,7 @@ _LEAST_PLAUSIBLE_BYTES = 2**20
 
 
 class Resources(dict[str, int]):
-    """Positive amounts in 1/UNIT, by name. Hashable, so never changed once made."""
+    """Amounts by resource name, as positive integers in units of 1/10,000. It is hashable, so never change one."""
 
     __slots__ = ("_hash",)
     _hash: int
@@ -41,12 +41,12 @@ class Resources(dict[str, int]):
 
     @classmethod
     def parse(cls, written: object) -> "Resources":
-        """From a user's file or call: units are read, and CPU, GPU and memory are known in any letter case."""
+        """Reads amounts as a user writes them, with units. CPU, GPU and memory are recognised in any letter case."""
         return cls((name, amount) for name, amount in parse_amounts(written).items() if amount)
 
     @classmethod
     def of(cls, reported: Mapping[str, float]) -> "Resources":
-        """From an engine's or a cloud's own numbers, with the names as they are."""
+        """Converts an engine's or a cloud's own numbers, and keeps the names as they are."""
         return cls((name, max(1, int(Decimal(str(amount)) * UNIT))) for name, amount in reported.items() if amount > 0)
 
     @classmethod
@@ -70,7 +70,7 @@ class Resources(dict[str, int]):
         return Resources({name: amount * count for name, amount in self.items() if count})
 
     def plain(self) -> dict[str, float]:
-        """As JSON shows them: ordinary numbers, and memory in bytes."""
+        """The amounts as ordinary numbers, with memory in bytes."""
         return {name: plain_amount(amount) for name, amount in sorted(self.items())}
 
     def __str__(self) -> str:

@@ -19,6 +19,8 @@ _PRICE_OF_OTHER_RESOURCE = 0.01
 
 
 class Market(StrEnum):
+    """How a node is bought."""
+
     ON_DEMAND = "on-demand"
     SPOT = "spot"
 
@@ -32,7 +34,7 @@ class PriceSource(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Offering:
-    """One way to buy a type. Stock runs out by offering, and quota by group."""
+    """One way to buy a type: a market and a zone, at a price. Stock runs out by offering, and quota by group."""
 
     price: float
     market: Market = Market.ON_DEMAND
@@ -48,7 +50,7 @@ class Offering:
 
     @property
     def aside(self) -> str:
-        """To follow a type's name, unless it is plain on-demand."""
+        """Text to put after a type's name in a message, such as " (spot)". Empty for plain on-demand."""
         return f" ({self})" if self.zone or self.prepaid or self.market is Market.SPOT else ""
 
     def as_prepaid(self) -> "Offering":
@@ -57,6 +59,8 @@ class Offering:
 
 @dataclass(frozen=True)
 class InstanceType:
+    """A type from the config, with the size, price and offerings that its provider has added."""
+
     name: str
     resources: Resources
     price: float
@@ -95,7 +99,7 @@ class InstanceType:
         return self.labels_in(self.bought_as)
 
     def labels_in(self, offering: Offering | None) -> Mapping[str, str]:
-        """Those that are known. A label that the config declares wins."""
+        """The labels of a node that is bought as `offering`. A label that the config declares wins."""
         where = (offering.zone, offering.market) if offering else ("", "")
         if where not in self._labels:
             keys = TYPE_LABEL, PROVIDER_LABEL, REGION_LABEL, ZONE_LABEL, MARKET_LABEL
@@ -119,7 +123,7 @@ class InstanceType:
 
     @cached_property
     def offerings(self) -> tuple[Offering, ...]:
-        """Cheapest first; at one price spot leads, since it is never dearer than on-demand."""
+        """The ways to buy the type, cheapest first. At equal prices spot is first, since it never costs more."""
         offerings = self.provider_offerings or tuple(
             Offering(self._price_in(market), market, subnet=subnet)
             for market in self.markets
@@ -129,7 +133,7 @@ class InstanceType:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of what a node is launched with. Nodes keep it in their tags, so changing the recipe replaces fleets."""
+        """A hash of the launch parameters. Nodes keep it in their tags, so changing the hash replaces every node."""
         parts = [self.node_config, self.setup_commands, self.declared, self.labels, self.provider_parameters]
         # Only where there are any, so that a type without them keeps the fingerprint that its nodes carry.
         parts += [self.packages] if self.packages else []

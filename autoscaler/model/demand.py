@@ -1,4 +1,4 @@
-"""What is asked for. Demand is always (shape, count), never a list of bundles."""
+"""The kinds of demand: pending bundles, gangs and requests. Each is stored as (shape, count) pairs."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ Bundles = tuple[tuple[Shape, int], ...]
 
 
 def counted(shapes: Iterable[tuple[Shape, int]]) -> Bundles:
-    """Equal shapes merged, and those with no count left out."""
+    """Merges equal shapes, and drops those with a count of zero."""
     counts: dict[Shape, int] = {}
     for shape, count in shapes:
         counts[shape] = counts.get(shape, 0) + count
@@ -57,6 +57,8 @@ class Kind(StrEnum):
 
 
 class Strategy(StrEnum):
+    """How a gang's bundles are laid out on nodes, as for Ray's placement groups."""
+
     PACK = "PACK"
     SPREAD = "SPREAD"
     STRICT_PACK = "STRICT_PACK"
@@ -67,7 +69,7 @@ class Strategy(StrEnum):
 class Demand:
     """Pending bundles, which need free room.
 
-    `name` tells a caller's entries apart in the plan. One that starts with "to " is shown as what a node is bought for.
+    `name` tells a caller's entries apart in the plan. A name that starts with "to " is shown as the launch's purpose.
     """
 
     shape: Shape
@@ -78,7 +80,7 @@ class Demand:
 
 @dataclass(frozen=True, slots=True)
 class Gang:
-    """Pending bundles that are of use only all together."""
+    """Pending bundles that are useful only if all of them get room."""
 
     name: str
     strategy: Strategy
@@ -90,7 +92,7 @@ class Gang:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """A floor on total capacity, whatever runs on it. Requests add up with each other, not with pending work."""
+    """A minimum on total capacity. Running and pending work count toward it, and several requests add up."""
 
     name: str
     bundles: Bundles
@@ -109,5 +111,5 @@ class Hold:
 
 
 def shapes_in(demand: Sequence[Demand], gangs: Iterable[Gang]) -> int:
-    """As the limit on shapes counts them: those of each gang apart from every other's."""
+    """The number that the limit on shapes applies to. Each gang's shapes count separately."""
     return len(demand) + sum(max(1, len(gang.bundles)) for gang in gangs)

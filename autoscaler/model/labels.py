@@ -41,6 +41,8 @@ class LabelRule:
 
 @dataclass(frozen=True, order=True, slots=True)
 class Selector:
+    """The labels that a node must have. `Selector.parse` reads a mapping such as `{"team": "in(ml,infra)"}`."""
+
     rules: tuple[LabelRule, ...] = ()  # sorted; all must hold
 
     @classmethod

@@ -1,4 +1,4 @@
-"""The states of a node, and the one table of moves between them. docs/developing/architecture.md explains it."""
+"""The states of a node, and the table of transitions. docs/developing/architecture.md explains it."""
 
 from enum import StrEnum
 

@@ -1,4 +1,4 @@
-"""Which nodes are paid for in advance. Like the provider's bill, that goes by counts, however a node was bought."""
+"""Decides which nodes count as prepaid. As on the provider's bill, only counts matter, not how a node was launched."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ ANY_ZONE = ""
 
 
 def pools_of(node_type: InstanceType) -> Counter[str]:
-    """How many are prepaid, by zone."""
+    """The number of prepaid nodes, by zone."""
     return +Counter({**node_type.reserved, ANY_ZONE: node_type.prepaid})
 
 

@@ -1,4 +1,4 @@
-"""Python that is sent to nodes, where user data is small."""
+"""Shortens Python source that is sent to nodes, since user data has a size limit."""
 
 import ast
 

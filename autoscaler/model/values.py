@@ -1,4 +1,4 @@
-"""Numbers, durations, prices and names, as people write them."""
+"""Parses and formats numbers, durations, prices and names."""
 
 import re
 from decimal import Decimal

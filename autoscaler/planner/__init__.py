@@ -1,1 +1,1 @@
-"""Snapshot -> Plan. Pure: no I/O, clock, logging or unseeded randomness."""
+"""Computes a Plan from a Snapshot. Pure: no I/O, clock, logging or unseeded randomness."""

@@ -1,4 +1,4 @@
-"""Every kind of demand in one form."""
+"""Converts pending bundles, gangs, requests and headroom to one form, the claim."""
 
 from dataclasses import dataclass, field
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""A plan in the making: the node groups, what is still wanted, and what has been bought. A copy is cheap."""
+"""A plan under construction: the node groups, the unserved claims and the launches. It is cheap to copy."""
 
 import copy
 from collections import Counter, deque

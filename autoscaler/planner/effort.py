@@ -1,4 +1,4 @@
-"""Bounds a plan by the work that it does, since a clock would make two plans for one input differ."""
+"""Limits planning by counted work. A time limit would give different plans for the same input."""
 
 # Work is counted in about the microseconds that it takes on one core.
 FOR_ALL_AT_ONCE = 2_200_000

@@ -1,4 +1,4 @@
-"""How often a bundle fits on each of many nodes or types, found without a step in Python for each."""
+"""Computes with NumPy how many times a bundle fits on each of many nodes or types."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

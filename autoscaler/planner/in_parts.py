@@ -1,4 +1,4 @@
-"""Serves more claims than one plan can weigh together: in their order, in parts, for as long as its effort lasts."""
+"""Plans a very large demand in parts, in priority order, until the effort is used up."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress

@@ -15,7 +15,7 @@ Serve = Callable[[Snapshot], Plan]
 
 
 def in_one_region(snapshot: Snapshot, serve: Serve) -> Plan:
-    """That of the oldest node, and with no node the one that serves most for least."""
+    """Plans in the region of the oldest node, or with no node, in the region that serves the most for the least."""
     index = index_of(snapshot.types)
     if snapshot.multi_region or len(index.regions) < 2:
         return serve(snapshot)

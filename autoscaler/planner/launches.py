@@ -1,4 +1,4 @@
-"""The launches of a draft, each with what it is for and what came second."""
+"""Turns a draft into launches, each with its reason and the next best choice."""
 
 import math
 from collections.abc import Iterable, Sequence

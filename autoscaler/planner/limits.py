@@ -1,4 +1,4 @@
-"""What the config's limits and the prepaid counts leave. Every check of a limit is made here."""
+"""Tracks how much the config's limits and prepaid counts still allow. Every check of a limit is made here."""
 
 import math
 from collections import Counter
@@ -136,7 +136,7 @@ class Budget:
         return f"the cluster's {describe_bound('max_workers', self.snapshot.max_workers)} is reached"
 
     def obstacle(self, offer: Buyable) -> tuple[Cause, str]:
-        """Why no more of a type is bought, given that none may be."""
+        """Why no more nodes of a type can be launched. Call it only when none can."""
         name, most, cost_limit = offer.type.name, offer.type.max_workers, self.snapshot.max_hourly_cost
         if most is not None and self.count(name) >= most:
             return Cause.LIMIT, f"{name} is at its {describe_bound('max_workers', most)}"

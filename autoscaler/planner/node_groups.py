@@ -1,4 +1,4 @@
-"""Nodes that are alike, taken together, and the room that is left on each."""
+"""Groups equal nodes, and tracks the room that is left on each."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

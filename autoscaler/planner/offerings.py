@@ -1,4 +1,4 @@
-"""Splits each type into the groups of offerings that differ to the planner, and no further."""
+"""Groups each type's offerings (zones and markets), keeping apart only those that differ to the planner."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""upscaling_speed holds launches back. It does not choose them, or it would favour large and expensive nodes."""
+"""Delays launches for `upscaling_speed`. It runs after the choice of types, or it would favour large nodes."""
 
 import math
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Who is served in which order, on which nodes, and what is bought for the rest."""
+"""Decides the order in which claims are served, which nodes hold them, and what is launched for the rest."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""One plan: what to launch, what to terminate, and what cannot be served."""
+"""The planner's entry point: what to launch, what to terminate, and what cannot be served."""
 
 import gc
 import math

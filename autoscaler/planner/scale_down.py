@@ -1,4 +1,4 @@
-"""Which idle nodes go, and why the others stay."""
+"""Chooses the idle nodes to terminate, and says why the others stay."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""What the planner is given, and what it answers."""
+"""The planner's input (`Snapshot`) and output (`Plan`)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

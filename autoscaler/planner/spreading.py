@@ -1,4 +1,4 @@
-"""Names the offering of each launch. Spot nodes spread over zones whose prices are close, to lose few at once."""
+"""Chooses the zone of each launch. Spot nodes spread over zones with close prices, so that few are lost at once."""
 
 import heapq
 import math

@@ -1,4 +1,4 @@
-"""The catalogue, indexed. A set of types is an integer with a bit for each, cheapest first.
+"""An index of the types. A set of types is an integer with one bit for each, cheapest first.
 
 A type whose offerings differ to the demand stands here once for each group of them.
 """

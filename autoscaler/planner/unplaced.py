@@ -1,4 +1,4 @@
-"""Why something stays unplaced."""
+"""Explains why a bundle could not be placed."""
 
 from collections.abc import Collection
 from functools import cached_property
@@ -38,7 +38,7 @@ class Obstacles:
         self._exhausted: dict[Budget, list[int]] = {}
 
     def impossible(self, claim: Claim) -> str | None:
-        """Why no type and no node could ever hold it."""
+        """Why no type and no node could ever hold the claim."""
         need = claim.need
         if self._index.eligible(need) or self._node_for(need):
             return None

@@ -1,1 +1,1 @@
-"""Where nodes come from. Each provider is a module with `Settings` and `create`."""
+"""The providers, which launch and terminate nodes. Each is a module with `Settings` and `create`."""

@@ -37,10 +37,11 @@ _LONGEST_TITLE = 160
 def node_script(
     kind: InstanceType, join_script: str, *, owns_machine: bool, before: Sequence[str] = (), after: Sequence[str] = ()
 ) -> str:
-    """Bash, to be run with AUTOSCALER_NODE_ID and the secrets in its environment. It ends when the worker does.
+    """Returns the bash script of a node, which runs the set-up commands and then `join_script`.
 
-    A node that shares its machine is not measured, as the machine's size says nothing about its own. `before` and
-    `after` are the provider's own lines around the set-up commands.
+    Run it with AUTOSCALER_NODE_ID and the secrets in its environment. It ends when the worker does. A node that
+    `owns_machine` measures its size; the size of a shared machine says nothing about the node. `before` and `after` are
+    the provider's own lines around the set-up commands.
     """
     lines = [f"export AUTOSCALER_NODE_TYPE={shlex.quote(kind.name)}", set_up_script(kind, before, after)]
     if owns_machine and GPU in kind.resources and GPU not in kind.declared:

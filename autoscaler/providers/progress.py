@@ -1,4 +1,4 @@
-"""How a long command tells what it is doing."""
+"""The interface through which a long command reports its steps."""
 
 from typing import Protocol
 

@@ -1,4 +1,4 @@
-"""Finds the cluster of a config whose provider can give it a head."""
+"""Finds and logs in to the head that `up` starts for a config."""
 
 import contextlib
 import subprocess
@@ -29,7 +29,7 @@ def cluster_of(
     clock: Clock | None = None,
     sleep: Callable[[float], None] = time.sleep,
 ) -> "Cluster | None":
-    """In the region in which it has machines, if the file names none."""
+    """The cluster that `up` manages, or None. If the file names no region, it is where the cluster has machines."""
     if config.settings.providers or not (
         make := getattr(find_plugin("provider", required_provider(config).name), "cluster", None)
     ):
@@ -60,14 +60,14 @@ def rollout_of(cluster: "Cluster", lifetime: float = 0) -> "Rollout":
 
 
 def logged_in(cluster: "Cluster") -> RemoteHead:
-    """From now on the commands that take no config find its loop too."""
+    """The cluster's head, which is remembered, so that the commands that take no config find its loop too."""
     remote = cluster.remote(cluster.running_head())
     remote.remember()
     return remote
 
 
 def run_on(remote: RemoteHead, command: str, *options: str, feed: str) -> int:
-    """Its output is this process's own."""
+    """Runs a command on the head, with this process's output streams, and returns its exit status."""
     return subprocess.run(remote.ssh(command, *options), cwd=heads_folder(), input=feed, text=True).returncode
 
 

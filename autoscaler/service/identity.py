@@ -1,4 +1,4 @@
-"""Which cluster, on which providers, a ledger is for.
+"""Records which cluster and providers a ledger belongs to, and refuses a config for another.
 
 Under another name or provider its nodes would be missing from the listing, and so be forgotten while they run.
 """

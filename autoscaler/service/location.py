@@ -1,4 +1,4 @@
-"""Where a cluster is. A shell's region and account can change between `run` and `down`, and its instances stay."""
+"""Remembers a cluster's region and account, since the shell's may change between `run` and `down`."""
 
 import contextlib
 import json

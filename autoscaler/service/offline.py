@@ -1,4 +1,4 @@
-"""The catalogue for commands that run without a loop."""
+"""Resolves a config's sizes and prices for the commands that run without a loop."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""One decision on a demand file, and its two printed forms."""
+"""`autoscaler plan`: makes one decision on a demand file, and prints it as text or JSON."""
 
 import math
 import time

@@ -41,7 +41,7 @@ def read_config(source: Path | Mapping[str, Any], for_head: bool = False) -> Con
 
 
 def read_for_ending(path: Path) -> Config:
-    """A mistake in the file must not keep its cluster running."""
+    """Reads a config for `down`. It tolerates mistakes, which must not keep a cluster running."""
     try:
         return read_config(path)
     except BadInput as error:
@@ -60,7 +60,7 @@ def required_provider(config: Config) -> PluginChoice:
 
 
 def create_provider(context: ProviderContext) -> Provider:
-    """Of several in the config, the first."""
+    """Creates the config's provider, or the first if there are several."""
     config = next(iter(context.config.parts().values()))
     choice, context = required_provider(config), replace(context, config=config, id_prefix=config.id_prefix)
     provider: Provider = find_plugin("provider", choice.name).create(choice.settings, context)

@@ -1,4 +1,4 @@
-"""`validate`: why `run` or `up` would refuse a config, and what is likely to go wrong after they have taken it.
+"""`autoscaler validate`: finds why `run` or `up` would refuse a config, and what is likely to fail later.
 
 A plug-in may help with these functions of a config. An engine: `lacks_head`, `head_endpoint`, and `check_start`,
 which raises what `create` would. A provider: `online_warnings`, and `before_up`, the config without what `up` makes.

@@ -1,4 +1,4 @@
-"""A running autoscaler: the loop, its API, and their orderly start and end."""
+"""Starts and stops a running autoscaler: the loop and its API."""
 
 import os
 import tempfile

@@ -116,7 +116,7 @@ class Shutdown:
         return ended
 
     def _end_heads(self, cluster: "Cluster") -> list[str]:
-        """First, since a head's service would start its loop again."""
+        """Runs before the workers are ended, since a head's service would start its loop again."""
         cluster.hold_loop()
         heads = cluster.heads_to_end()
         try:
@@ -147,7 +147,7 @@ class Shutdown:
 
 
 class _Ending:
-    """Of the cluster on one provider."""
+    """Ends the part of the cluster that is on one provider."""
 
     def __init__(
         self,

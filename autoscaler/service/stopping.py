@@ -1,4 +1,4 @@
-"""Stops the loops that run on this machine, by the locks that they hold."""
+"""Stops the loops on this machine, which it finds by the locks that they hold."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ _KILL_AFTER, _GIVE_UP_AFTER = 90.0, 100.0
 
 
 def stop_loops(folders: Sequence[StateFolder]) -> bool:
-    """Whether there was any."""
+    """Stops the loops that hold these folders, and returns whether there were any."""
     started, sent = time.monotonic(), set[tuple[int, int]]()
     while holders := [pid for folder in folders for pid in folder.holders()]:
         waited = time.monotonic() - started

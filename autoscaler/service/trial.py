@@ -1,4 +1,4 @@
-"""`autoscaler trial`: boots one node beside any loop, sees it join, and ends it."""
+"""`autoscaler trial`: boots one node, waits for it to join, and terminates it, without disturbing a loop."""
 
 import contextlib
 import tempfile
@@ -36,7 +36,7 @@ class Result:
 
 
 def chosen_type(types: Sequence[InstanceType], name: str | None) -> InstanceType:
-    """Left out, the cheapest."""
+    """The type of this name, or with no name, the cheapest."""
     bought = {kind.name: kind for kind in types if kind.max_workers != 0}
     if name is not None and name not in bought:
         raise BadInput(f"the config has no launchable type {shown(name)}{did_you_mean(name, bought)}")
@@ -128,7 +128,7 @@ class Trial:
         raise AutoscalerError(f"no {kind.name} could be launched: {refusal}")
 
     def _await(self, node_id: str, kind: InstanceType) -> str:
-        """How it failed, or nothing."""
+        """Waits for the node to join. Returns how it failed, or nothing."""
         steps, waited_since = LogSteps(self._report, "on the node"), self._clock.now()
         self._report.begin(f"wait for {node_id} to boot")
         was_listed = False

@@ -1,4 +1,4 @@
-"""All that is asked of Tune and Ray. Some of it is internal to Tune, and the tests run it on a real experiment."""
+"""All calls into Tune and Ray. Some are internal to Tune, so the tests run them on a real experiment."""
 
 import threading
 import time

@@ -1,4 +1,4 @@
-"""Carries resizes out: reserves room, lets the trial be paused, and sees to it that it resumes."""
+"""Resizes trials: reserves room, lets Tune pause the trial, and makes sure that it resumes."""
 
 import logging
 import math

@@ -1,4 +1,4 @@
-"""How many steps above its first size each trial should be. Knows nothing of Ray."""
+"""Computes how many steps above its first size each trial should be. Does not import Ray."""
 
 from bisect import bisect_left
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Which running trials should change size, given the capacity within reach. Knows nothing of Ray."""
+"""Chooses the running trials that should change size, given the obtainable capacity. Does not import Ray."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""`init --from`: a config that submits the jobs which a file of dask-jobqueue describes."""
+"""`init --from`: converts a dask-jobqueue file to a config that submits the same jobs."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""What dask-jobqueue would put in the directives of a job's script, as a type's node_config."""
+"""Converts dask-jobqueue's job directives to a type's `node_config`."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""One section of dask-jobqueue's file. It remembers which keys were read, so that none is dropped in silence."""
+"""Reads one section of a dask-jobqueue file, and tracks which keys were read, so that the rest get a warning."""
 
 import shlex
 from collections.abc import Callable

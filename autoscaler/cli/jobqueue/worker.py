@@ -1,4 +1,4 @@
-"""What dask-jobqueue would run in a job, as a type's size and set-up, and the settings of the engine."""
+"""Converts dask-jobqueue's worker settings to a type's size and set-up commands, and the engine's settings."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""The `docker` section, and the commands that start its container."""
+"""Translates a Ray file's `docker` section into the commands that start its container."""
 
 import re
 import shlex

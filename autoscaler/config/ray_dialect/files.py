@@ -1,4 +1,4 @@
-"""`file_mounts`, `cluster_synced_files` and the `rsync_` keys."""
+"""Translates a Ray file's `file_mounts`, `cluster_synced_files` and `rsync_` keys."""
 
 import os
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _NATIVE = {
 
 @dataclass(frozen=True)
 class Shared:
-    """What a container must have of its host."""
+    """The host's paths that a container must mount."""
 
     paths: tuple[str, ...] = ()
     workdir: str = ""
@@ -79,7 +79,7 @@ def _files(top: Part, folder: Path) -> dict[str, Any]:
 
 
 def shared_with_containers(native: dict[str, Any], workdir: object) -> Shared:
-    """The schema reports what is no path."""
+    """Skips values that are not paths, since the schema reports those."""
     synced = as_list(native.get("synced_files"))
     paths = map(_path, [*native.get("files", ()), *(synced if isinstance(synced, list) else ())])
     return Shared(tuple(sorted(set(filter(None, paths)))), "" if workdir is None else _path(workdir))

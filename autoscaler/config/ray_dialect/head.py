@@ -1,4 +1,4 @@
-"""The native `head`, from the head's node type and the `head_` keys."""
+"""Builds the native `head` key from a Ray file's head node type and `head_` keys."""
 
 import re
 from typing import Any

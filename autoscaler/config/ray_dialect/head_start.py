@@ -1,4 +1,4 @@
-"""`head_start_ray_commands`, changed so that the head runs no autoscaler of Ray's own."""
+"""Rewrites a Ray file's `head_start_ray_commands`, so that the head does not run Ray's own autoscaler."""
 
 import re
 from typing import Any

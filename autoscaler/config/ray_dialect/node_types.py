@@ -1,4 +1,4 @@
-"""`available_node_types`, and the `worker_nodes` that came before it."""
+"""Translates a Ray file's `available_node_types`, or the older `worker_nodes`."""
 
 import os
 from typing import Any

@@ -1,4 +1,4 @@
-"""The `provider` and `auth` sections."""
+"""Translates a Ray file's `provider` and `auth` sections."""
 
 from collections.abc import Callable, Collection
 from typing import Any

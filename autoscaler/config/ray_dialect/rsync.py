@@ -1,4 +1,4 @@
-"""rsync's exclude patterns, as those of .gitignore."""
+"""Converts rsync's exclude patterns to .gitignore patterns."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""The bash with which a Ray file's commands are run. What workers get of it is part of their fingerprints."""
+"""The bash that runs a Ray file's commands. It is part of the workers' fingerprints, so an edit replaces nodes."""
 
 import shlex
 

@@ -1,4 +1,4 @@
-"""From ready tasks and held results to bundles, such that the planner puts them only where Dask would."""
+"""Converts ready tasks and stored results to bundles that the planner can place only where Dask would."""
 
 import math
 from collections.abc import Sequence

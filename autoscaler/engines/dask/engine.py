@@ -1,4 +1,4 @@
-"""The engine's calls, each a short exchange with the agent in the scheduler."""
+"""The `Engine` interface for Dask. Each call is a short exchange with the agent in the scheduler."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace

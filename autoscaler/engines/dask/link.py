@@ -1,4 +1,4 @@
-"""Calls to the scheduler, which needs nothing installed: the `remote` package travels to it as source text."""
+"""Calls the scheduler. Nothing need be installed there, since the `remote` package is sent as source text."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""How many more threads a set of like tasks is worth: Dask's `Adaptive` rule, made wary of what it has not measured."""
+"""Estimates how many more threads a batch of tasks needs: Dask's `Adaptive` rule, careful with unknown durations."""
 
 import math
 from collections.abc import Sequence

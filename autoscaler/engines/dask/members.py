@@ -1,4 +1,4 @@
-"""Nodes as the loop is told of them, and which of them have to stay."""
+"""Describes Dask's workers to the loop as nodes, and decides which of them are busy."""
 
 from functools import cached_property
 

@@ -1,4 +1,4 @@
-"""What follows from the loop's decisions for the scheduler: above all, from work that can get no node."""
+"""Turns the loop's decisions into instructions for the scheduler, mainly for work that can get no node."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

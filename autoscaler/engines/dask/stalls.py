@@ -1,4 +1,4 @@
-"""Words for work that a limit has brought to a standstill, and for what would end it."""
+"""The warnings for Dask work that a limit has stalled, each with its remedy."""
 
 from collections.abc import Iterator
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""The scheduler's answer, typed. remote/summary.py writes it."""
+"""Typed classes for the scheduler's summary of workers and tasks, which remote/summary.py writes."""
 
 from typing import Any
 
@@ -51,7 +51,7 @@ class Node(BaseModel):
 
     @property
     def runs_tasks(self) -> bool:
-        """Seceded ones aside, which may be waiting for others."""
+        """Whether it runs any task. Seceded tasks do not count, since they may be waiting for others."""
         return any(has_thread for worker in self.workers for _, has_thread, _ in worker.running)
 
     @property

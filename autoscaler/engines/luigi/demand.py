@@ -1,4 +1,4 @@
-"""From the scheduler's waiting tasks to demand: what the global limits would let run, in the config's units."""
+"""Converts the scheduler's waiting tasks to demand, as far as Luigi's global limits would let them run."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

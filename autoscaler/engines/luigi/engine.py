@@ -1,4 +1,4 @@
-"""The loop's side of `autoscaler luigid`. It needs no Luigi itself."""
+"""The `Engine` interface for `autoscaler luigid`. It does not import Luigi."""
 
 import json
 import re

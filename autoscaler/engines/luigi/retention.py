@@ -1,4 +1,4 @@
-"""Which tasks must outlast their submitter, because an assistant will get to them."""
+"""Decides which tasks the scheduler keeps after their submitter has left, for an assistant to run."""
 
 from collections import defaultdict
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""`luigi`, with a worker that runs nothing and follows its tasks on the assistants.
+"""`autoscaler luigi-submit`: Luigi with a worker that runs nothing, and follows its tasks on the assistants.
 
 Luigi makes its summary and exit status from the worker's history, so what happens elsewhere is written into that.
 """

@@ -1,4 +1,4 @@
-"""Which versions of Luigi and of `autoscaler luigid` can do what. It is the scheduler's that count."""
+"""What each version of Luigi and of `autoscaler luigid` supports. The scheduler's version decides."""
 
 import sys
 from collections.abc import Mapping

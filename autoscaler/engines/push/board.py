@@ -1,4 +1,4 @@
-"""The latest reports, and the drains that wait for an answer."""
+"""Holds the latest reports of demand and workers, and the drains that wait for an answer."""
 
 import threading
 from dataclasses import dataclass, replace
@@ -80,7 +80,9 @@ class Board:
             return replace(worker.orders)
 
     def turn_away(self, worker_id: str) -> None:
-        """Such a worker is not silent, and may hold work: the loop's token has probably changed."""
+        """Notes a worker whose token was refused. It is not silent, and may hold work: the loop's token may have
+        changed.
+        """
         with self._lock:
             if len(worker_id) <= limits.MAX_NAME_LENGTH and len(self._turned_away) < limits.MAX_NODES:
                 self._turned_away[worker_id] = self._clock.now()

@@ -1,3 +1,5 @@
+"""The `Engine` interface for a scheduler that reports over HTTP."""
+
 import hashlib
 import hmac
 import re

@@ -1,4 +1,4 @@
-"""Ray, in place of its own autoscaler."""
+"""The engine for Ray, which takes the place of Ray's own autoscaler."""
 
 from dataclasses import replace
 from importlib.util import find_spec

@@ -1,3 +1,5 @@
+"""The `Engine` interface for Ray."""
+
 import socket
 import time
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""From the state that gcs.py gives to the loop's vocabulary."""
+"""Converts the cluster state from gcs.py to the loop's `Observation`."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""What is served of Ray's `request_resources` when the limits do not allow all of it.
+"""Chooses the part of Ray's `request_resources` to serve when the limits do not allow all of it.
 
 Ray's v1 autoscaler buys as much as fits, which Data and elastic Train rely on. v2 buys nothing, which a Train job of
 fixed size relies on: it requests its workers beside its placement group, and has no use for some of them.
@@ -76,7 +76,7 @@ def _contains(bundles: Bundles, part: Bundles) -> bool:
 
 
 def _on_present_nodes(bundles: Bundles, members: Sequence[Member]) -> Bundles:
-    """As many as they hold, so that none of them is let go meanwhile."""
+    """As many bundles as the present nodes hold, so that none of those nodes is drained meanwhile."""
     left = dict(sorted(bundles, key=lambda each: sorted(each[0].resources.items()), reverse=True))
     for member in members:
         room = member.total

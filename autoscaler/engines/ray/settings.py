@@ -22,7 +22,7 @@ class Address(NamedTuple):
 
     @property
     def is_this_machine(self) -> bool:
-        """By a name that means another machine to each one that reads it."""
+        """Whether the host is a name such as localhost, which other machines cannot use."""
         return self.host.lower() in ("localhost", "127.0.0.1", "[::1]", "0.0.0.0")
 
     def __str__(self) -> str:
@@ -97,7 +97,7 @@ def _current_cluster() -> str:
 
 
 def auth_mode(settings: Settings) -> str:
-    """Empty where it is left to whether there is a token."""
+    """The configured mode, or empty if it depends on whether there is a token."""
     return (settings.auth_mode or os.environ.get("RAY_AUTH_MODE", "")).lower()
 
 

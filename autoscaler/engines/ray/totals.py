@@ -1,4 +1,4 @@
-"""The most of each resource that the cluster can have. Train refuses a job that needs more, and Data sizes by it."""
+"""Computes the most of each resource that the cluster can have. Ray Train and Ray Data size their jobs by it."""
 
 import math
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Which versions of Ray are served, and what is said about the others.
+"""The supported versions of Ray, and the warnings for the others.
 
 What a head reports is found from its answers, in gcs.py. A number decides only what no answer shows.
 """
@@ -47,7 +47,7 @@ def untested(version: str) -> Iterator[str]:
 
 
 def shortcomings(version: str, state: Mapping[str, Any]) -> Iterator[str]:
-    """What this head cannot say."""
+    """Warnings about what a head of this version cannot report."""
     head = f"the head's Ray {version}"
     if not state["reports_selectors"]:
         yield f"{head} does not report the labels that waiting work selects; ask for a type by a custom resource"

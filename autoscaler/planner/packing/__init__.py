@@ -1,4 +1,4 @@
-"""The cheapest bins that hold the items: exactly if they are few, by linear programming, or greedily if all differ."""
+"""Finds the cheapest bins that hold the items: exactly if they are few, else by linear programming or greedily."""
 
 from contextlib import suppress
 from functools import lru_cache
@@ -24,7 +24,7 @@ def fill_existing(problem: Problem) -> list[Load]:
 
 
 def work_of_thoroughness(problem: Problem) -> float:
-    """About the most microseconds that it adds to `pack`."""
+    """Roughly the most microseconds that a thorough search adds to `pack`."""
     kinds, bins = len(problem.items), len(problem.bins)
     if tiny.is_small([item.number for item in problem.items]):
         return 0.0

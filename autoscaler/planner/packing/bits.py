@@ -1,4 +1,4 @@
-"""Sets as rows of 64-bit words, which compare far faster than rows of booleans."""
+"""Sets stored as rows of 64-bit words, which compare far faster than rows of booleans."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What no packing can cost less than."""
+"""Lower bounds on the cost of a packing."""
 
 import math
 
@@ -28,9 +28,9 @@ def least_price(problem: Problem, least_cost: float) -> float:
 
 
 def fluid(table: Table, served: Array) -> tuple[float, Array | None]:
-    """The least cost if items could be poured into any bins that each fits alone, and bins be bought in fractions.
+    """A lower bound: the cost if items could be split across the bins that each fits, and bins bought in fractions.
 
-    And what one more of each item would then cost, unless the problem is too large for that.
+    Also returns what one more of each item would then cost, unless the problem is too large for that.
     """
     items, bins = np.flatnonzero(served), table.useful
     size = table.size[items]

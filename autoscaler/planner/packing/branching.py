@@ -1,4 +1,4 @@
-"""Branch and bound over given fillings, limited by work done.
+"""Branch and bound over given fillings (ways to fill one bin), with a limit on work.
 
 A fractional mix is cheap mostly because it buys part of a large bin. So the search first makes the number of each bin
 whole, and only then the fillings, which seldom costs more. A general solver takes seconds to find that out.

@@ -1,4 +1,4 @@
-"""GPU shares, which must each fit on one device: two free 0.4s are no 0.6."""
+"""Fits fractions of a GPU onto devices. A share of 0.6 does not fit on two devices with 0.4 free each."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Closes the gap on a problem of some tens of items: lists every filling that could help, and branches on those."""
+"""Solves a problem of some tens of items exactly: lists each useful way to fill a bin, and branches on those."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""First fit, largest first. Its work grows with the number of items, however many there are of each."""
+"""First-fit packing, largest item first. Its time grows with the kinds of item, and not with their counts."""
 
 import numpy as np
 

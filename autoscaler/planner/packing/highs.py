@@ -1,4 +1,4 @@
-"""The one place that speaks to HiGHS: minimise cost over x >= 0, with rows between bounds."""
+"""The only wrapper of the HiGHS solver: minimises cost over x >= 0, with each row between bounds."""
 
 import math
 from typing import Any

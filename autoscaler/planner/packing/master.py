@@ -1,4 +1,4 @@
-"""The linear program that mixes fillings, in any fractions, to cover what is left within the limits."""
+"""Column generation's master problem: covers the items with fractions of fillings (ways to fill one bin)."""
 
 import math
 from typing import NamedTuple

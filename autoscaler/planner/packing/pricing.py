@@ -1,4 +1,4 @@
-"""Finds fillings that are worth more than their bins cost. Each step works on hundreds of fillings at once."""
+"""Column generation's pricing step: finds ways to fill a bin that are worth more than the bin costs."""
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class Pricer:
         return found.pick(slice(_MOST_NEW))
 
     def _anchored(self, used: Columns) -> Columns:
-        """Single items, each in a bin that it is in now, so that not all new fillings are of the dearest few items."""
+        """Single items, each in a bin that it is in now, so that new fillings are not all of a few costly items."""
         row, item = np.nonzero(used.counts)
         chosen = self._random.permutation(len(row))[:_MOST_ANCHORS]
         counts = np.zeros((len(chosen), used.counts.shape[1]), np.int64)

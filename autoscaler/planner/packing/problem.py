@@ -1,4 +1,4 @@
-"""Bin packing with priced bins, in several dimensions, with no word of nodes or demand."""
+"""Defines bin packing with priced bins in several dimensions. A filling is one way to fill one bin."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""A problem as arrays, and what is left of it as bins are filled."""
+"""A packing problem as NumPy arrays, and the items that remain as bins are filled."""
 
 import copy
 import math

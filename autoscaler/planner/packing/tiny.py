@@ -1,4 +1,4 @@
-"""The best packing of a handful of items, by dynamic programming over what is left. This is the usual tick."""
+"""Packs a few items optimally by dynamic programming. Most ticks need no more than this."""
 
 import math
 from collections import Counter

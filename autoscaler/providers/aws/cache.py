@@ -1,4 +1,4 @@
-"""Answers from AWS that are kept: sizes, prices and zones on disk, for offline commands and for outages."""
+"""Keeps sizes, prices and zones from AWS on disk, for offline commands and for outages."""
 
 import contextlib
 import hashlib

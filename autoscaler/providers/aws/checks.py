@@ -1,4 +1,4 @@
-"""What can be said about a config without asking AWS."""
+"""The checks on a config that need no call to AWS."""
 
 import re
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What a type boots where its config names no image, and the types that this cannot serve. Does no I/O."""
+"""Chooses the image of a type that names none, and finds the types that it cannot serve. Does no I/O."""
 
 import re
 from collections.abc import Mapping

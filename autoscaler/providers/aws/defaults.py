@@ -1,4 +1,4 @@
-"""What a launch gets where the file names nothing: the group, key pair and profile that `up` or `ray up` made."""
+"""Finds the security group, key pair and profile that `up` or `ray up` made, for a config that names none."""
 
 import os
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""AWS's errors, sorted by their remedy. The code decides before the HTTP status: out of stock is a 500."""
+"""Classifies AWS's errors by remedy. It goes by the error code first, since out of stock is an HTTP 500."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""What a type with no price is taken to cost. Beside known prices it errs high, so that it is bought last."""
+"""Estimates the price of a type that has none. Beside known prices it errs high, so the type is launched last."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The events of EventBridge that say an instance will be lost, or may be."""
+"""Parses the EventBridge events that say an instance will be lost, or may be."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""What an EC2 type is made of."""
+"""The CPUs, memory and accelerators of an EC2 type."""
 
 import re
 from collections.abc import Mapping

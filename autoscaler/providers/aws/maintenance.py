@@ -1,4 +1,4 @@
-"""Scheduled maintenance. AWS tells of it once, and days ahead, so it is kept in a file until its time."""
+"""Keeps scheduled maintenance in a file until it is due, since AWS announces it only once, days ahead."""
 
 import contextlib
 import json

@@ -18,7 +18,7 @@ class Network:
         self._in_vpc = cache(self._described)
 
     def dead_end(self, place: Place, parameters: Parameters, downloads: bool) -> str:
-        """Empty where there is a way out. Raises AwsError where the route tables cannot be read."""
+        """Why the subnet cannot reach the internet, or empty. Raises AwsError if the route tables cannot be read."""
         subnets = self._in_vpc("Subnets", place.vpc)
         subnet = next((each for each in subnets if each["SubnetId"] == place.subnet), {})
         if self._api.endpoint_url and subnet.get("DefaultForAz"):

@@ -1,4 +1,4 @@
-"""A type's launch parameters: what is refused, and how the provider's defaults and a template lie under them."""
+"""Checks a type's launch parameters, and merges them over the provider's defaults and a launch template."""
 
 import base64
 import re

@@ -1,4 +1,4 @@
-"""The catalogue without AWS: from the price file's size columns, and from what earlier runs have looked up."""
+"""Resolves types without calling AWS: from the price file's size columns, and from earlier look-ups."""
 
 import contextlib
 import math

@@ -1,4 +1,4 @@
-"""The warnings of `validate --online`: what lets a launch succeed, and is still likely to be wrong."""
+"""The warnings of `validate --online`, about settings that let a launch succeed but are likely to be wrong."""
 
 import time
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""EC2's rate limits, kept on this side: they are the account's, and a throttled account hurts its other users."""
+"""Keeps calls within EC2's rate limits, since throttling would also hit the account's other users."""
 
 import threading
 from collections.abc import Callable

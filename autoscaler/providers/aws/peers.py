@@ -1,4 +1,4 @@
-"""Providers of one cluster in one region. They see the same reservations, lease and record."""
+"""Coordinates several aws providers in one region, which share reservations, the lease and `up`'s record."""
 
 import threading
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What a loop that is started by hand makes in the account: only that without which its nodes are sure to fail."""
+"""Makes the bucket and role that nodes cannot do without, for a loop that `up` did not start."""
 
 import gzip
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The provider port, on EC2."""
+"""The `Provider` interface, implemented on EC2."""
 
 import math
 import time

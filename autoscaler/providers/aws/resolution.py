@@ -1,4 +1,4 @@
-"""One pass over a config with AWS at hand: every type's size, price, places and final launch parameters."""
+"""Resolves a config with calls to AWS: every type's size, price, zones and final launch parameters."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager

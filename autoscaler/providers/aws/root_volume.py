@@ -1,4 +1,4 @@
-"""The root volume of a type whose config gives it no size. An image's own has little room beyond the image."""
+"""Sizes the root volume of a type whose config does not, since an image's default has little free space."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The cluster's keys in its bucket."""
+"""Reads and writes the cluster's objects in its S3 bucket."""
 
 import json
 from collections.abc import Iterable, Iterator

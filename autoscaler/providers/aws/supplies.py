@@ -1,4 +1,4 @@
-"""All that a worker is sent: its user data, and what that fetches from the bucket and from SSM."""
+"""Builds everything that a worker is sent: its user data, and what that fetches from the bucket and from SSM."""
 
 import contextlib
 import math

@@ -1,4 +1,4 @@
-"""The tags that make an instance ours, and the rules for a user's own."""
+"""The tags that mark an instance as this cluster's, and the checks on a user's own tags."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -16,7 +16,7 @@ _LONGEST_MESSAGE = 400
 
 
 class Failed(AutoscalerError):
-    """The command ran to its end, and said no."""
+    """The command ran to its end, and exited with an error."""
 
     def __init__(self, program: str, status: int, output: str) -> None:
         self.lines = [line.strip() for line in output.splitlines() if line.strip() not in ("", "Exiting.")]

@@ -1,4 +1,4 @@
-"""Asks a queue for its jobs often while they change, and rarely while they do not. A site has one controller."""
+"""Lists a queue's jobs often while they change and rarely otherwise, to spare the site's controller."""
 
 import math
 import threading

@@ -1,4 +1,4 @@
-"""The provider's contract in terms of jobs. A subclass knows one queue's commands."""
+"""The `Provider` interface, implemented with batch jobs. A subclass supplies one queue's commands."""
 
 import contextlib
 import os

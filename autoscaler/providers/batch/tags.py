@@ -1,4 +1,4 @@
-"""What travels with a job, as one word that is safe in a job's name."""
+"""Encodes a node's cluster, type, owner and launch token in its job's name."""
 
 import hashlib
 from typing import NamedTuple, Self

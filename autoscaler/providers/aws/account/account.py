@@ -1,4 +1,4 @@
-"""One cluster's part of an AWS account."""
+"""`Account`, the entry point for planning and removing what one cluster has in an AWS account."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress

@@ -1,4 +1,4 @@
-"""Calls on one cluster's things, which may be missing, not yet visible, or someone else's."""
+"""AWS calls on a cluster's resources, which may be missing, not yet visible, or someone else's."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass

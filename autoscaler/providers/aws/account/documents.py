@@ -1,4 +1,4 @@
-"""Policy documents as AWS takes them and gives them back."""
+"""Builds and compares IAM policy documents."""
 
 import json
 from collections.abc import Iterable, Mapping

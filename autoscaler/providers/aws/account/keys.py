@@ -20,7 +20,7 @@ class Keys:
         self._calls, self._name = calls, calls.names.key_pair
 
     def rays(self) -> tuple[str, Path] | None:
-        """None too where the user or an earlier run has chosen another key, which a running head would have."""
+        """The key pair of `ray up`, or None. Also None if the user or an earlier run chose another key for the head."""
         region, folder = self._calls.names.region, Path.home() / ".ssh"
         names = (f"ray-autoscaler{f'_{number}' if number else ''}_{region}" for number in range(_RAYS_MOST_PAIRS))
         files = {path.stem: path for path in folder.glob("ray-autoscaler_*.pem")}

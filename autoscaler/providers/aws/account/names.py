@@ -1,4 +1,4 @@
-"""The names of what is made for a cluster. They never change, since they are how it is found again."""
+"""The names of a cluster's AWS resources. They must never change, since the resources are found by them."""
 
 import hashlib
 import re

@@ -1,4 +1,4 @@
-"""The SSM parameter that tells the loop what `up` made or chose."""
+"""Reads the SSM parameter that tells the loop what `up` made or chose."""
 
 import json
 from dataclasses import asdict, dataclass, fields

@@ -1,4 +1,4 @@
-"""Writes and removes the record."""
+"""Writes and removes the SSM parameter that tells the loop what `up` made or chose."""
 
 from autoscaler.providers.aws.account.calls import Calls
 from autoscaler.providers.aws.account.denial import on_denial

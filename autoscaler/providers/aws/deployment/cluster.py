@@ -1,4 +1,4 @@
-"""A cluster's head as it is: how to reach it, and how to end it."""
+"""Finds a cluster's head, and says how to reach and terminate it."""
 
 import contextlib
 import time

@@ -1,4 +1,4 @@
-"""The head's instance. There is at most one, wherever a launch is killed or repeated."""
+"""Launches the head's instance. There is never a second one, even if `up` is killed or repeated."""
 
 import json
 import uuid

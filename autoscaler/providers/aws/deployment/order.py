@@ -1,4 +1,4 @@
-"""What the head is sent: the loop's config and code, and how to set up and start. node/head.py carries it out."""
+"""Builds what `up` sends to the head: the loop's config and code, and the set-up. node/head.py applies it."""
 
 import hashlib
 import json

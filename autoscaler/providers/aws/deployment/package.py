@@ -1,4 +1,4 @@
-"""This installation, for the head's loop. The package is on no index, so it is sent as it is."""
+"""Packs this installation for the head's loop, since the package is on no index."""
 
 import contextlib
 import io

@@ -1,4 +1,4 @@
-"""One `up`: what it will do, and then doing it."""
+"""Plans and carries out one run of `up`."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""What a config needs of the account, and what its head and its minimums cost. Only reads."""
+"""Looks up what a config needs in the account, and what its head and minimums cost. Changes nothing."""
 
 import contextlib
 import math

@@ -1,4 +1,4 @@
-"""Follows a head as it carries out an order, and workers as they take edited files. All of it goes by the bucket."""
+"""Follows, through the bucket, the head's set-up and the workers' copying of edited files."""
 
 from collections.abc import Callable
 
