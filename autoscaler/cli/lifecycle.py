@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autoscaler.cli.logs import LogFormat, log_to_stderr
+from autoscaler.cli.log_setup import LogFormat, log_to_stderr
 from autoscaler.cli.options import ConfigPath, StateDir, Yes
 from autoscaler.cli.steps import Steps, confirm
 from autoscaler.cli.terminal import complain, printable

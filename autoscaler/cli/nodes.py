@@ -32,7 +32,7 @@ def trial(
 
     It waits for the node to join, shows the node's log, and terminates the node.
     """
-    from autoscaler.cli.logs import log_to_stderr
+    from autoscaler.cli.log_setup import log_to_stderr
     from autoscaler.service.heads import cluster_of
     from autoscaler.service.plugins import lacks_head, read_config
     from autoscaler.service.trial import Trial

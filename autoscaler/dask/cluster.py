@@ -23,8 +23,8 @@ from autoscaler.config.cluster import Config
 from autoscaler.config.fields import validated
 from autoscaler.config.schema import ConfigFile
 from autoscaler.control.journal import log
+from autoscaler.dask.config_source import Source
 from autoscaler.dask.sizing import Sizing
-from autoscaler.dask.source import Source
 from autoscaler.dask.units import Units, amount_of
 from autoscaler.engines.dask.engine import DaskEngine
 from autoscaler.engines.dask.stalls import Limiter

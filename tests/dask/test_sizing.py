@@ -5,8 +5,8 @@ import pytest
 
 pytest.importorskip("distributed", reason="Dask is not installed")
 
+from autoscaler.dask.config_source import Source
 from autoscaler.dask.sizing import Sizing
-from autoscaler.dask.source import Source
 from autoscaler.model.errors import BadInput
 from autoscaler.service.runtime import config_reader
 from tests.support.processes import write_yaml

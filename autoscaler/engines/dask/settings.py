@@ -7,8 +7,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from autoscaler.config.advice import Release, unsupported_pins
 from autoscaler.config.cluster import Config
+from autoscaler.config.command_warnings import Release, unsupported_pins
 from autoscaler.config.fields import Count, Duration, Name, PositiveDuration, Section, read_by
 from autoscaler.engines.dask.versions import SUPPORTED
 from autoscaler.model.errors import BadInput, shown

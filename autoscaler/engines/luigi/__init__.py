@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from autoscaler.config.advice import Release, unsupported_pins
 from autoscaler.config.cluster import Config
+from autoscaler.config.command_warnings import Release, unsupported_pins
 from autoscaler.config.fields import Section, Texts, read_by
 from autoscaler.control.ports.engine import Engine, EngineContext
 from autoscaler.engines.luigi.head import head_service, lacks_head, luigi_software

@@ -17,8 +17,8 @@ from autoscaler.engines.luigi.needs import Rules
 from autoscaler.model.amounts import MEMORY, Resources
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.demand import Shape, counted
+from autoscaler.model.minify import shortened
 from autoscaler.model.software import Software
-from autoscaler.model.source import shortened
 
 _SHORTEST_LEASE = 600.0
 _SENT_TO_NODES = ("parameters.py", "client.py", "task_process.py", "assistant.py")

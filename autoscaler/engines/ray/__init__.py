@@ -3,8 +3,8 @@
 from dataclasses import replace
 from importlib.util import find_spec
 
-from autoscaler.config.advice import Release, unsupported_pins
 from autoscaler.config.cluster import Config
+from autoscaler.config.command_warnings import Release, unsupported_pins
 from autoscaler.control.ports.engine import Engine, EngineContext
 from autoscaler.engines.ray.engine import RayEngine
 from autoscaler.engines.ray.head import head_service, lacks_head

@@ -28,7 +28,7 @@ LOOKS_UP_SIZES = True
 
 
 def online_warnings(config: Config) -> list[str]:
-    from autoscaler.providers.aws.online_advice import warnings_of
+    from autoscaler.providers.aws.online_checks import warnings_of
 
     return warnings_of(config)
 

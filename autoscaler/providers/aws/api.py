@@ -16,8 +16,8 @@ from botocore import exceptions, xform_name
 from autoscaler.control.ports.clock import Clock
 from autoscaler.model.errors import BadInput
 from autoscaler.providers.aws.errors import NO_ANSWER, NO_CREDENTIALS, NOT_SENT, AwsError
-from autoscaler.providers.aws.pacing import Pacer
 from autoscaler.providers.aws.partitions import partition_of
+from autoscaler.providers.aws.rate_limits import Pacer
 from autoscaler.providers.aws.settings import Settings
 
 Json = dict[str, Any]

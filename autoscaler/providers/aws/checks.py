@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from autoscaler.config.advice import exposed_keys, moving_images
 from autoscaler.config.cluster import Config, PluginChoice
+from autoscaler.config.command_warnings import exposed_keys, moving_images
 from autoscaler.config.schema import TypeEntry
 from autoscaler.model.amounts import CPU, MEMORY
 from autoscaler.model.catalogue import InstanceType, Market

@@ -8,8 +8,8 @@ from typing import Any
 from autoscaler.model.catalogue import InstanceType
 from autoscaler.model.errors import BadInput, shown
 from autoscaler.providers.aws import tags
+from autoscaler.providers.aws.parameter_checks import conformed
 from autoscaler.providers.aws.settings import Settings
-from autoscaler.providers.aws.shapes import conformed
 from autoscaler.providers.aws.user_data import check_own_user_data
 
 Parameters = Mapping[str, Any]

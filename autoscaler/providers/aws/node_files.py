@@ -4,7 +4,7 @@ import functools
 import re
 from importlib.resources import files
 
-from autoscaler.model.source import shortened
+from autoscaler.model.minify import shortened
 
 _MAIN = "import importlib, sys\nimportlib.import_module('node.' + sys.argv[1]).main(*sys.argv[2:])"
 

@@ -16,10 +16,10 @@ from autoscaler.providers.aws.default_image import why_unusable
 from autoscaler.providers.aws.errors import AwsError
 from autoscaler.providers.aws.images import pinned_image
 from autoscaler.providers.aws.lookups import Lookups
+from autoscaler.providers.aws.parameter_checks import known_type_names
 from autoscaler.providers.aws.pricing import Pricing
 from autoscaler.providers.aws.request import REFUSAL
 from autoscaler.providers.aws.root_volume import with_root_volume
-from autoscaler.providers.aws.shapes import known_type_names
 
 
 class Resolution:

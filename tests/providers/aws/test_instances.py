@@ -14,7 +14,7 @@ from autoscaler.control.ports.provider import (
     TooLarge,
 )
 from autoscaler.model.errors import AutoscalerError
-from autoscaler.providers.aws.pacing import Pacer
+from autoscaler.providers.aws.rate_limits import Pacer
 from tests.providers.contract import ProviderContract, alive
 from tests.support.ec2 import lose_reply
 from tests.support.ec2_account import aws_config

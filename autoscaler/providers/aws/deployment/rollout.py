@@ -19,7 +19,7 @@ from autoscaler.providers.aws.deployment.order import DescribeHead, HeadOrder
 from autoscaler.providers.aws.deployment.survey import Survey
 from autoscaler.providers.aws.deployment.watch import Watch, head_state
 from autoscaler.providers.aws.file_list import sent_files
-from autoscaler.providers.aws.online_advice import warnings_of
+from autoscaler.providers.aws.online_checks import warnings_of
 from autoscaler.providers.aws.request import for_offering
 from autoscaler.providers.aws.store import Store
 from autoscaler.providers.aws.supplies import node_settings, with_user_data

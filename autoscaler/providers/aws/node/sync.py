@@ -1,4 +1,4 @@
-"""Makes the disk match a list of files in the bucket. providers/aws/files.py writes the list."""
+"""Makes the disk match a list of files in the bucket. providers/aws/uploads.py writes the list."""
 
 from __future__ import annotations
 
