@@ -66,6 +66,8 @@ def _row(kind: Json, names_provider: bool) -> Sequence[object]:
     notes = [
         f"on {kind['provider']}" * names_provider,
         f"{kind['prepaid']} prepaid" * bool(kind["prepaid"]),
+        # A loop of an earlier release does not send this.
+        kind.get("entry") and f"total_max_workers of {kind['total_max_workers']} for {kind['entry']}",
         " or ".join(dict.fromkeys(each["market"] for each in kind["offerings"])),
         "dedicated" * kind["dedicated"],
         *(f"{key}={value}" for key, value in kind["labels"].items()),

@@ -175,3 +175,16 @@ def test_several_providers_are_refused_for_a_head_in_the_same_words_wherever_it_
     with_head = cli("validate", write_yaml(Path("c.yaml"), {**written, "head": "m5.large"})).err
     for_up = cli("up", write_yaml(Path("c.yaml"), written), "--dry-run").err
     assert with_head.partition("head: ")[2] == for_up.partition("providers: ")[2] != ""
+
+
+def test_types_show_the_limit_that_the_types_of_one_entry_share(cli):
+    Path("prices.csv").write_text(
+        "type,price,vcpus,memory_gib\nm5.large,0.1,2,8\nm5.xlarge,0.2,4,16\nc5.large,0.1,2,4\n"
+    )
+    catalogue = {"m5.*": {"total_max_workers": 7}, "c5.large": {}}
+    written = {"provider": {"type": "aws", "region": "us-east-1"}, "price_file": "prices.csv"}
+    path = write_yaml(Path("c.yaml"), {**written, "available_instance_types": catalogue})
+    lines = cli("types", path).out.splitlines()
+    assert [line.split()[0] for line in lines if "total_max_workers of 7 for m5.*" in line] == ["m5.large", "m5.xlarge"]
+    limits = {kind["name"]: kind["total_max_workers"] for kind in json.loads(cli("types", path, "--json").out)}
+    assert limits == {"m5.large": 7, "m5.xlarge": 7, "c5.large": None}
