@@ -36,10 +36,6 @@ def head_config(config: Config) -> Config:
         raise BadInput(config.document.located(str(error), error.at)) from None
 
 
-def is_head(config: Config) -> bool:
-    return isinstance(config.document, _HeadDocument)
-
-
 def check_head(config: Config) -> list[str]:
     """A wrong `head` is an error. What is wrong in Ray's keys for it is a warning, since `run` does not read them."""
     if isinstance(config.document.data, dict) and config.document.data.get("head") is not None:
