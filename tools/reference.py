@@ -215,7 +215,7 @@ def declaration(node, module):
 def signature(node, name):
     result = ast.unparse(node.returns).strip("'")
     decorators = list(map(ast.unparse, node.decorator_list))
-    if "property" in decorators:
+    if {"property", "cached_property"} & set(decorators):
         return f"{name}: {result}"
     text = ast.unparse(node.args).replace("_UNSET", "...").replace("DEFAULT_REQUEST", "'default'").replace("=", " = ")
     parts = [part for part in re.split(r", (?![^\[]*\])", text) if part not in ("self", "cls", "**unknown: Never")]

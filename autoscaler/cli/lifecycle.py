@@ -132,4 +132,4 @@ def down(
             steps.end()
     print(f"cluster {name} is down; terminated {counted(count)}{shutdown.where}")
     if cluster and cluster.is_this_machine:
-        complain("warning", "this head is still running; run `autoscaler down` on another machine to terminate it")
+        complain("warning", "this head still runs; from another machine, `autoscaler down` ends it and `up` resumes it")
