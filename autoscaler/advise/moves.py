@@ -59,12 +59,9 @@ class Moves:
         return [_adding(names) for names in sets if names and Lever.ADD in self.levers]
 
     def around(self, changes: Changes, result: Result) -> list[Move]:
-        """The levers take turns, each with its likeliest move first."""
+        """The levers take turns, each with its likeliest move first. The empty move is for a trimmed config."""
         types = self._types(changes)
         used = [types[name] for name in result.outcome.types if name in self.editable or name in self.addable]
-        unused = frozenset(
-            each for each in changes if each.subject in types and each.subject not in result.outcome.types
-        )
         by_lever = {
             Lever.SPOT: self._spot(used),
             Lever.PREPAID: self._prepaid(changes, used, result),
@@ -76,7 +73,12 @@ class Moves:
         }
         streams = [moves for lever, moves in by_lever.items() if lever in self.levers]
         streams.append(Move(undone=frozenset([each])) for each in in_order(changes))
-        return [Move(undone=unused), *(move for turn in zip_longest(*streams) for move in turn if move)]
+        return [Move(), *(move for turn in zip_longest(*streams) for move in turn if move)]
+
+    def trimmed(self, changes: Changes, result: Result) -> Changes:
+        """Without the changes to types that the replay never launched, unless that is what the change is for."""
+        unused = self._types(changes).keys() - result.outcome.types.keys()
+        return frozenset(each for each in changes if each.subject not in unused or each.lever is Lever.MINIMUM)
 
     def checked(self, changes: Changes) -> Changes | None:
         """Without the changes that change nothing. None if some work would lose its last type."""

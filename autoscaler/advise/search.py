@@ -36,7 +36,11 @@ class Search:
         return {changes: each for changes, each in results.items() if each.does_the_work_of(results[NONE])}
 
     def run(self, deadline: Callable[[], float]) -> None:
-        batch = list(self._untried(NONE, self._moves.first(self.tried[NONE])))
+        present = self.tried[NONE]
+        if not present.bill and present.wait <= self._wait:
+            self.is_complete = True
+            return
+        batch = list(self._untried(NONE, self._moves.first(present)))
         while time.monotonic() < deadline():
             if not (batch := batch or self._next_batch()):
                 self.is_complete = True
@@ -73,7 +77,9 @@ class Search:
         """Moves that have been tried least come first, so that each gets its turn although the parents change."""
         size, tried, streams = max(_LEAST_BATCH, 2 * self._pool.jobs), self.tried, []
         for parent in self._parents():
-            moves = sorted(self._moves.around(parent, tried[parent]), key=lambda move: self._tries[move])
+            moves = sorted(
+                self._moves.around(parent, tried[parent]), key=lambda move: self._tries[move] * (move != Move())
+            )
             streams.append(islice(self._untried(parent, moves), size))
         return [each for turn in zip_longest(*streams) for each in turn if each][:size]
 
@@ -89,9 +95,9 @@ class Search:
         return again and (again + self._next_batch())[: max(len(again), _LEAST_BATCH, 2 * self._pool.jobs)]
 
     def _untried(self, parent: Changes, moves: Iterable[Move]) -> Iterable[tuple[Changes, Move, Changes]]:
-        seen = set()
+        seen, trimmed = set(), self._moves.trimmed(parent, self.tried[parent])
         for move in moves:
-            changes = self._moves.checked(move.applied_to(parent))
+            changes = self._moves.checked(move.applied_to(trimmed))
             if changes is not None and changes not in seen and (changes, self._part) not in self._pool.results:
                 seen.add(changes)
                 yield parent, move, changes

@@ -64,6 +64,7 @@ class Replay:
         # The ticks are in step with the first submission, so that moving a whole trace in time changes nothing.
         self._origin = workload.tasks[0].submit_s if workload.tasks else 0.0
         self._ticked_at = -math.inf
+        self.kept_from_spot: dict[str, str] = {}  # by type: the limit that last did so
         has_work = workload.tasks or workload.requests
         self.until = self.conditions.until or (0.0 if has_work else self.conditions.spot_stock.end)
 
@@ -106,6 +107,7 @@ class Replay:
         self.clock.time = self._ticked_at = moment
         self.engine.has_news = self.cloud.has_news = False
         self.loop.tick()
+        self.kept_from_spot |= self.loop.view.decision.kept_from_spot
         self.engine.dispatch()
 
     def _first_tick_from(self, moment: float) -> float:

@@ -40,6 +40,8 @@ def caveats(outcome: Outcome, first: Outcome, replay: Replay) -> list[str]:
     has_losses = conditions.spot_life_s or conditions.spot_stock.changes
     if not has_losses and any(each.instance.market is Market.SPOT for each in replay.cloud.rentals):
         found.append("its spot nodes were never taken back; see --stock-file and --spot-life")
+    for name, limit in list(replay.kept_from_spot.items())[:_MOST_LISTED]:
+        found.append(f"a limit kept {name} from returning to spot, as the spot node is launched first: {limit}")
     return found
 
 

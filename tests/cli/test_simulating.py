@@ -29,6 +29,15 @@ def test_json_stands_alone_and_a_task_that_fits_nothing_is_named_beside_it():
     assert "the task on line 4 did not finish: {CPU 99} fits no type" in result.stderr
 
 
+def test_it_says_when_a_limit_blocks_the_return_to_spot(tmp_path):
+    entry = "{resources: {CPU: 4}, price: 3.6, spot_price: 1, market: both, min_workers: 1}"
+    (tmp_path / "stock.csv").write_text("at_s,type,zone,spot_stock\n0,s,a,0\n600,s,a,1\n")
+    for most, is_blocked in ((1, True), (9, False)):
+        (tmp_path / "c.yaml").write_text(f"max_workers: {most}\navailable_instance_types: {{s: {entry}}}")
+        text = simulate("c.yaml t.csv --stock-file stock.csv --until 1h").stdout
+        assert bool(re.search("a limit kept s from returning to spot.*max_workers", text)) is is_blocked
+
+
 def test_configs_stand_side_by_side():
     text = simulate("slow.yaml quick.yaml t.csv").stdout
     assert re.search(r"slow.yaml +quick.yaml\nBill +\$1.92 +\$1.44\n", text)
