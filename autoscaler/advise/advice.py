@@ -47,6 +47,7 @@ class Advice:
     rewritten: Rewritten | None = None  # only if it is advised
     steps: list[Step] = field(default_factory=list)
     tried: list[Result] = field(default_factory=list)  # on the part for choosing
+    refusals: list[str] = field(default_factory=list)  # why some edits made no valid config
     passed_over: int = 0  # cheaper configs that failed the check
     is_complete: bool = False  # the search ran out of things to try, and not of time
 
@@ -109,7 +110,7 @@ def advise(question: Question, deadline: float, jobs: int, on_progress: Callable
 
         search.run(end_of_search)
         advice.tried, advice.is_complete = list(search.tried.values()), search.is_complete
-        doing = "checking the best config"
+        advice.refusals, doing = list(pool.refusals), "checking the best config"
         _check(advice, search, pool, deadline)
         if advice.rewritten:
             advice.steps = _steps(advice, pool, deadline)

@@ -51,11 +51,9 @@ class Moves:
 
     def first(self, result: Result) -> list[Move]:
         """Whole sets of types, as one type at a time would take too many replays."""
-        used = [kind for kind in self.present.types if kind.name in result.outcome.types]
-        twins = [name for kind in used if (name := cheaper_twin(kind, list(self.addable.values())))]
-        sets = [twins, *([*ranking[:size]] for size in (4, 12) for ranking in self.rankings)]
-        sets += [[*twins, *ranking[:6]] for ranking in self.rankings]
-        sets.append([name for ranking in self.rankings for name in ranking[:6]])
+        twins = self._twins(kind for kind in self.present.types if kind.name in result.outcome.types)
+        sets = [twins, *([*twins, *ranking[:size]] for size in (12, 3, 6) for ranking in self.rankings)]
+        sets.append([*twins, *(name for ranking in self.rankings for name in ranking)])
         return [_adding(names) for names in sets if names and Lever.ADD in self.levers]
 
     def around(self, changes: Changes, result: Result) -> list[Move]:
@@ -68,11 +66,13 @@ class Moves:
             Lever.IDLE_TIMEOUT: self._timeouts(used, result),
             Lever.ADD: self._additions(types, used),
             Lever.MINIMUM: self._minimums(changes, used, result),
-            Lever.DROP: (_making(Change(Lever.DROP, kind.name)) for kind in used if kind.name in self.editable),
+            Lever.DROP: self._drops(types, used),
             Lever.HEADROOM: self._headroom(changes, result),
         }
         streams = [moves for lever, moves in by_lever.items() if lever in self.levers]
-        streams.append(Move(undone=frozenset([each])) for each in in_order(changes))
+        # Without its twin, the planner would pay more for the same node, which can do better only by chance.
+        twins = {Change(Lever.ADD, name) for name in self._twins(types.values())}
+        streams.append(Move(undone=frozenset([each])) for each in in_order(changes - twins))
         return [Move(), *(move for turn in zip_longest(*streams) for move in turn if move)]
 
     def trimmed(self, changes: Changes, result: Result) -> Changes:
@@ -96,6 +96,9 @@ class Moves:
         added, dropped = values_of(changes, Lever.ADD), values_of(changes, Lever.DROP)
         kept = {kind.name: kind for kind in self.present.types if kind.name not in dropped}
         return kept | {name: kind for name, kind in self.addable.items() if name in added}
+
+    def _twins(self, types: Iterable[InstanceType]) -> list[str]:
+        return [name for kind in types if (name := cheaper_twin(kind, list(self.addable.values())))]
 
     def _can_do_without(self, kind: InstanceType, kept: Sequence[InstanceType]) -> bool:
         """A label or a resource that it alone has is there for some work, whether or not the trace shows that work."""
@@ -122,9 +125,20 @@ class Moves:
         return change.lever is Lever.PREPAID and int(change.value) <= (entry.prepaid if entry else 0)
 
     def _additions(self, types: Mapping[str, InstanceType], used: Sequence[InstanceType]) -> Iterator[Move]:
-        twins = [cheaper_twin(kind, list(self.addable.values())) for kind in used]
-        names = dict.fromkeys(name for turn in zip_longest(*self.rankings, twins) for name in turn if name)
-        return (_adding([name]) for name in names if name not in types)
+        names = dict.fromkeys(name for turn in zip_longest(*self.rankings, self._twins(used)) for name in turn if name)
+        yield _adding(name for name in self._twins(used) if name not in types)
+        # A set of small types may lose under a long idle timeout, and win once that has been shortened.
+        for ranking in self.rankings:
+            yield _adding(name for name in ranking if name not in types)
+        yield from (_adding([name]) for name in names if name not in types)
+
+    def _drops(self, types: Mapping[str, InstanceType], used: Sequence[InstanceType]) -> Iterator[Move]:
+        """An added type goes together with the present types that it stands in for."""
+        own = [kind for name, kind in types.items() if name in self.editable and kind.max_workers != 0]
+        for kind in used:
+            if names := [each.name for each in own if each is kind or self._twins([each]) == [kind.name]]:
+                undone = [Change(Lever.ADD, kind.name)] if kind.name in self.addable else []
+                yield Move(frozenset(Change(Lever.DROP, name) for name in names), frozenset(undone))
 
     def _spot(self, used: Sequence[InstanceType]) -> Iterator[Move]:
         changes = [Change(Lever.SPOT, kind.name) for kind in used if kind.name in self.on_spot]

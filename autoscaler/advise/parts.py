@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from autoscaler.sim.cloud import Conditions
 from autoscaler.sim.stock import SpotStock
-from autoscaler.sim.workload import Workload
+from autoscaler.sim.workload import Task, Workload
 
 LEAST_TASKS = 25  # in a part
 _LEAST_SHARE = 0.2
@@ -34,7 +34,7 @@ def split(whole: Work) -> dict[Part, Work]:
     cut = (tasks[count - 1].submit_s + tasks[count].submit_s) / 2
     before = tuple(each for each in workload.requests if each[0] < cut)
     after = tuple((max(0.0, at - cut), each) for at, each in (*before[-1:], *workload.requests[len(before) :]))
-    earlier = Workload(tasks[:count], (*before, (cut, ())) if before else ())
+    earlier = Workload(_ended_by(tasks[:count], cut), (*before, (cut, ())) if before else ())
     later = Workload(tuple(replace(task, submit_s=round(task.submit_s - cut, 6)) for task in tasks[count:]), after)
     stock = _stock_from(conditions.spot_stock, cut)
     return {
@@ -42,6 +42,16 @@ def split(whole: Work) -> dict[Part, Work]:
         Part.HELD_OUT: Work(later, replace(conditions, spot_stock=stock, until=max(0.0, conditions.until - cut))),
         Part.WHOLE: whole,
     }
+
+
+def _ended_by(tasks: tuple[Task, ...], cut: float) -> tuple[Task, ...]:
+    """Left to run on, a few long tasks would keep half-empty nodes up with no new work to fill them.
+
+    Where most of the work comes after the cut, that is what the workload is like, and the tasks stay whole.
+    """
+    ended = tuple(replace(task, duration_s=min(task.duration_s, cut - task.submit_s)) for task in tasks)
+    kept, whole = (sum(task.duration_s * task.nodes for task in each) for each in (ended, tasks))
+    return ended if 2 * kept >= whole else tasks
 
 
 def _stock_from(stock: SpotStock, start: float) -> SpotStock:

@@ -16,7 +16,6 @@ from autoscaler.advise.trial import Abandoned, Result, Study, Trial
 from autoscaler.model.errors import AutoscalerError, describe_error
 
 _POLL_S = 0.25
-_LATE = "late"
 
 
 class Pool:
@@ -25,6 +24,7 @@ class Pool:
     def __init__(self, study: Study, jobs: int, on_progress: Callable[[int], None]) -> None:
         self.jobs, self._study, self._on_progress = jobs, study, on_progress
         self.results: dict[Trial, Result | None] = {}  # None: no valid config. An abandoned trial is left out.
+        self.refusals: list[str] = []  # why, for each None
         self._processes: list[subprocess.Popen[bytes]] = []
         self._idle: list[Connection] = []
         self._busy: dict[Connection, Trial | None] = {}  # None: it is starting
@@ -64,7 +64,7 @@ class Pool:
 
         with suppress(Abandoned):
             for trial in queue:
-                self.results[trial] = self._study.run(trial, is_late)
+                self._keep(trial, self._study.run(trial, is_late))
 
     def _start(self) -> None:
         ours, theirs = socket.socketpair()
@@ -85,8 +85,12 @@ class Pool:
             link.send(self._study)
         elif isinstance(answer, AutoscalerError):
             raise answer
-        elif answer != _LATE:
-            self.results[trial] = answer
+        elif answer is not None:
+            self._keep(trial, answer)
+
+    def _keep(self, trial: Trial, answer: Result | str) -> None:
+        self.results[trial] = None if isinstance(answer, str) else answer
+        self.refusals += [answer] if isinstance(answer, str) else []
 
 
 def _serve(link: Connection) -> None:
@@ -103,7 +107,7 @@ def _serve(link: Connection) -> None:
         try:
             answer = study.run(trial, is_late)
         except Abandoned:
-            answer = _LATE
+            answer = None
         except Exception as error:
             answer = AutoscalerError(f"a replay failed: {describe_error(error)} (--jobs 1 runs it in this process)")
         link.send(answer)

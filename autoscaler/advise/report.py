@@ -1,5 +1,6 @@
 """Advice in words and tables, which the terminal and the page share, and as JSON."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -107,6 +108,10 @@ def notes(advice: Advice) -> list[str]:
         ]
     result = (advice.changed if advice.rewritten else advice.present)[Part.WHOLE]
     found += [f"In the replay, {text}." for text in result.caveats]
+    if refusals := advice.refusals:
+        # Its line numbers are those of a text that the user never sees.
+        why = re.sub(rf"^{re.escape(str(advice.question.path))}(:[0-9]+)?: ", "", refusals[0])
+        found.append(f"The search passed over {plural(len(refusals), 'config')} as not valid. The first: {why}")
     ending = "It had nothing more to try." if advice.is_complete else "A longer --budget may find more."
     return [*found, *advice.prepared.notes, f"The search compared {plural(len(advice.tried), 'config')}. {ending}"]
 

@@ -6,14 +6,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import islice, zip_longest
 
-from autoscaler.advise.changes import NONE, Changes
+from autoscaler.advise.changes import NONE, Changes, Lever
 from autoscaler.advise.moves import Move, Moves
 from autoscaler.advise.parts import Part
 from autoscaler.advise.pool import Pool
 from autoscaler.advise.trial import Result
 
-# A change must save this share of the bill to be kept. Less is chance, and one more line for the user to check.
+# A change must save this share of the bill to be kept. Each is one more line for the user to check.
 _WORTH_A_CHANGE = 0.003
+# Where a few nodes make most of the bill, any change moves it by some percent, through where long tasks happen to land.
+# A change that lowers no price must save more than that.
+_CHANCE_BY_CONCENTRATION, _MOST_CHANCE = 0.15, 0.03
+_LOWER_PRICES = (Lever.ADD, Lever.SPOT, Lever.PREPAID)
 # The cheapest config at a wait is often next to one that waits too long. So the search also goes on from the configs
 # that are best when twice the wait counts as this much more on the bill.
 _PRICES_OF_WAITING = (1.08, 1.4)
@@ -28,6 +32,9 @@ class Search:
         self._pool, self._moves, self._part, self._wait = pool, moves, part, wait
         self._tries: Counter[Move] = Counter()
         self.is_complete = False
+        self._chance = max(
+            _WORTH_A_CHANGE, min(_MOST_CHANCE, _CHANCE_BY_CONCENTRATION * self.tried[NONE].concentration)
+        )
 
     @property
     def tried(self) -> dict[Changes, Result]:
@@ -63,7 +70,8 @@ class Search:
 
     def _rank(self, changes: Changes, result: Result, price_of_waiting: float = 1.0) -> tuple[float, float, list[str]]:
         excess = max(1.0, (result.wait + 1) / (self._wait + 1))
-        score = result.bill * (1 + _WORTH_A_CHANGE * len(changes)) * excess ** math.log2(price_of_waiting)
+        doubt = sum(_WORTH_A_CHANGE if each.lever in _LOWER_PRICES else self._chance for each in changes)
+        score = result.bill * (1 + doubt) * excess ** math.log2(price_of_waiting)
         return score, result.wait, sorted(map(str, changes))
 
     def _parents(self) -> list[Changes]:

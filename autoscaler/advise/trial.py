@@ -1,5 +1,6 @@
 """One replay of one edited config on one part of the trace."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
@@ -33,6 +34,7 @@ class Result:
     unfinished: frozenset[tuple[int, float]]  # each task's line and submission
     has_requests: bool
     uptime: Mapping[str, list[float]]  # by type, the share of the time with at least 1, 2, ... on-demand nodes
+    concentration: float  # of the bill on few nodes: 1 for one node, and 0.1 for a hundred that cost the same
     most_waited: tuple[Shape, ...]
     caveats: tuple[str, ...]
     seconds: float  # that the replay took
@@ -58,8 +60,8 @@ class Study:
     parts: Mapping[Part, Work]
     placement: Placement
 
-    def run(self, trial: Trial, is_late: Callable[[], bool]) -> Result | None:
-        """None if the changes make no valid config, as when minimums exceed a limit. Raises Abandoned."""
+    def run(self, trial: Trial, is_late: Callable[[], bool]) -> Result | str:
+        """Text says why the changes make no valid config, as when minimums exceed a limit. Raises Abandoned."""
 
         def check_time() -> None:
             if is_late():
@@ -69,8 +71,8 @@ class Study:
         started, (changes, part) = time.monotonic(), trial
         try:
             rewritten = self.rewriter.rewritten(changes)
-        except BadInput:
-            return None
+        except BadInput as error:
+            return str(error)
         work = self.parts[part]
         replay = Replay(rewritten.config, work.workload, work.conditions, self.placement)
         replay.run(check_time)
@@ -80,12 +82,14 @@ class Study:
         for job in jobs:
             if job.waited:
                 waited[job.task.shape] += job.waited
+        costs = [each.price * each.seconds(outcome.duration_s) for each in replay.cloud.rentals]
         return Result(
             outcome=outcome,
             prepayment=rewritten.commitment * outcome.duration_s / 3600,
             unfinished=frozenset((task.line, task.submit_s) for task in left),
             has_requests=any(requests for _, requests in work.workload.requests),
             uptime=_uptime(replay, outcome.duration_s),
+            concentration=math.hypot(*costs) / (sum(costs) or 1),
             most_waited=tuple(sorted(waited, key=lambda shape: -waited[shape])[:_SHAPES_KEPT]),
             caveats=tuple(caveats(outcome, outcome, replay)),
             seconds=time.monotonic() - started,

@@ -58,11 +58,13 @@ def edited(text: str, wanted: Any) -> str:
 def _differences(found: Any, wanted: Any, path: KeyPath) -> Iterator[KeyPath]:
     if isinstance(found, dict) and isinstance(wanted, dict):
         for key in found | wanted:
-            yield from _differences(found.get(key), wanted.get(key), (*path, key))
+            # A mapping whose only key has been taken out reads as null.
+            if not (key in found and found[key] is None and wanted.get(key) == {}):
+                yield from _differences(found.get(key), wanted.get(key), (*path, key))
     elif isinstance(found, list) and isinstance(wanted, list) and len(found) <= len(wanted):
         for index, item in enumerate(wanted):
             yield from _differences(found[index] if index < len(found) else None, item, (*path, index))
-    elif found != wanted and not (found is None and wanted == {}):
+    elif found != wanted:
         yield path
 
 

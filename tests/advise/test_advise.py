@@ -93,6 +93,12 @@ def test_a_shorter_wait_is_bought_as_cheaply_as_it_can_be_or_is_said_to_be_out_o
     assert (answer["verdict"], answer["changes"]) == ("faster", ["set min_workers of big to 1"])
 
 
+def test_a_config_that_would_break_a_limit_is_passed_over_and_the_report_says_so():
+    write(BIG, hourly(), "idle_timeout: 1m\nmax_workers: 1")
+    notes = advise("--wait 1s", only="minimums")["notes"]
+    assert any("max_workers" in note and "not valid" in note for note in notes)
+
+
 def test_a_saving_that_does_not_hold_on_the_held_out_part_is_not_advised():
     write(BIG, [*hourly(2), (7200, 600, 16), (10800, 600, 16)])
     answer = advise("--price-file prices.csv", only="types")
