@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from autoscaler.advise.changes import NONE, Change, Changes, in_order
+from autoscaler.advise.changes import NONE, Change, Changes, Lever, in_order, values_of
 from autoscaler.advise.parts import Part
 from autoscaler.advise.pool import Pool
 from autoscaler.advise.question import Prepared, Question, prepared
@@ -150,12 +150,8 @@ def _check(advice: Advice, search: Search, pool: Pool, deadline: float) -> None:
 
 def _steps(advice: Advice, pool: Pool, deadline: float) -> list[Step]:
     """The changes one after another, so that their savings add up. Where time runs out, several make one step."""
-    uses, part = advice.changed[advice.chosen_on].outcome.types, advice.reported_on
-    rank = {name: number for number, name in enumerate(uses)}
-    levers = [each.lever for each in in_order(advice.changes)]
-    ordered = sorted(
-        in_order(advice.changes), key=lambda each: (levers.index(each.lever), rank.get(str(each.subject), -1))
-    )
+    ordered, part = _in_order_of_steps(advice), advice.reported_on
+    levers = [each.lever for each in ordered]
     # Those at which a lever's changes end come first.
     counts = sorted(range(1, len(ordered)), key=lambda count: levers[count - 1] is levers[count])
     pool.run([(frozenset(ordered[:count]), part) for count in counts], deadline)
@@ -166,3 +162,16 @@ def _steps(advice: Advice, pool: Pool, deadline: float) -> list[Step]:
             steps.append(Step(tuple(ordered[done:count]), before.bill - result.bill, result))
             done, before = count, result
     return steps
+
+
+def _in_order_of_steps(advice: Advice) -> list[Change]:
+    """Idle nodes come before types, since an added type saves nothing while an idle node takes its work."""
+    rank = {name: number for number, name in enumerate(advice.changed[advice.chosen_on].outcome.types)}
+    added = values_of(advice.changes, Lever.ADD)
+
+    def place(change: Change) -> tuple[bool, int, int]:
+        is_about_idling = change.lever in (Lever.IDLE_TIMEOUT, Lever.MINIMUM, Lever.HEADROOM)
+        is_early = is_about_idling and change.subject not in added
+        return not is_early, list(Lever).index(change.lever), rank.get(str(change.subject), -1)
+
+    return sorted(in_order(advice.changes), key=place)

@@ -89,7 +89,12 @@ class Moves:
         dropped = values_of(changes, Lever.DROP)
         if any(each.subject in dropped and each.lever not in (Lever.DROP, Lever.MINIMUM) for each in changes):
             return None
-        gone = (kind for kind in self.present.types if kind.name in dropped)
+        gone, minimums = (
+            [kind for kind in self.present.types if kind.name in dropped],
+            values_of(changes, Lever.MINIMUM),
+        )
+        if any(minimums.get(kind.name, kind.min_workers) for kind in gone):
+            return None
         return changes if all(self._can_do_without(kind, kept) for kind in gone) else None
 
     def _types(self, changes: Changes) -> dict[str, InstanceType]:

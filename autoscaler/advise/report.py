@@ -10,7 +10,7 @@ from autoscaler.advise.advice import LEAST_SAVING, Advice, Verdict
 from autoscaler.advise.changes import Change, Lever, in_order, values_of
 from autoscaler.advise.parts import LEAST_TASKS, Part
 from autoscaler.advise.trial import Result
-from autoscaler.model.amounts import GPU
+from autoscaler.model.amounts import CPU, GPU, MEMORY
 from autoscaler.model.values import format_duration, format_price, plural
 from autoscaler.sim.summary import format_dollars
 
@@ -194,11 +194,9 @@ def _notes_on_changes(advice: Advice) -> list[str]:
             f"A replay takes a task to last as long on any type.{gpus} Time your work on the added types, and boot"
             " each one with `autoscaler trial`."
         )
-        siblings = [additions.like[name].kind for name in added]
-        own = {key for kind in siblings for key in kind.declared} - {"CPU", "memory", GPU}
-        if own or any(
-            advice.question.present.settings.available_instance_types[additions.like[n].key].labels for n in added
-        ):
+        entries = advice.question.present.settings.available_instance_types
+        siblings = [entries[additions.like[name].key] for name in added]
+        if any(each.labels or each.resources.keys() - {CPU, MEMORY, GPU} for each in siblings):
             found.append("The added types have none of your labels or custom resources. Give them those that apply.")
     if values_of(advice.changes, Lever.DROP):
         found.append("No task of the trace needs a dropped type. A task that is larger than any in the trace may.")
