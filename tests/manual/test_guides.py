@@ -27,6 +27,17 @@ def test_validate_accepts_each_whole_config(text, tmp_path):
     assert review(read_config(tmp_path / "cluster.yaml"), online=False).problems == []
 
 
+def test_each_message_that_troubleshooting_quotes_is_in_the_source():
+    source = "\n".join(path.read_text() for path in (ROOT / "autoscaler").rglob("*.py"))
+    source = re.sub(r'"\n\s*f?"', "", source)  # joins a string that is written on several lines
+    source = re.sub(r"\{describe_bound\('(\w+)'", r"\1 of", source)
+    first_cells = re.findall(r"(?m)^\| (`.*?`) \|", TROUBLESHOOTING)
+    messages = [message for cell in first_cells for message in re.findall(r"`(.*?)`", cell)]
+    patterns = {message: ".*".join(re.escape(part.strip()) for part in message.split("...")) for message in messages}
+    assert len(messages) > 50
+    assert [message for message, pattern in patterns.items() if not re.search(pattern, source)] == []
+
+
 def test_troubleshooting_covers_each_problem_and_each_cause_of_waiting():
     assert set(re.findall(r"(?m)^\| `.*?` \| `([\w-]+)` \|", TROUBLESHOOTING)) == set(PROBLEM_TOPICS)
     assert set(re.findall(r"The cause is `(\w+)`", TROUBLESHOOTING)) == set(Cause)
