@@ -63,7 +63,9 @@ class Journal:
 
     def trouble(self, topic: str, message: str | None, key: str = "", *, resolved: str = "") -> None:
         """Logged when it begins, and `resolved` when it ends."""
-        if resolved and not message and self._messages.get((topic, self._prefix)):
+        if not message and not self._messages.get((topic, self._prefix)):
+            return
+        if resolved and not message:
             self.record(topic, "", self._prefix + resolved)
         self.lasting(topic, [(key, message)] if message else [])
 

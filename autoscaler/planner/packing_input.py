@@ -61,10 +61,13 @@ class PackingInput:
                 mask | index.eligible(need) << len(bins) for mask, (_, need) in zip(masks, self._keys, strict=True)
             ]
             apart = (1,) * len(self._spread)
-            for offer, cost, devices in zip(index.offers, index.costs[in_few], index.devices, strict=True):
-                capacity = (*[offer.type.resources.get(name, 0) for name in self._names], *apart) or (0,)
-                uses = tuple((caps.setdefault(cap, len(caps)), n) for cap, n in draft.shared_uses(offer, index))
-                bins.append(Bin(capacity, cost, draft.own_left(offer), offer.price, devices, (), uses))
+            sizes = index.sizes(tuple(self._names))
+            is_unlimited = index.is_unlimited and not draft.snapshot.max_resources
+            for offer, size, cost, devices in zip(index.offers, sizes, index.costs[in_few], index.devices, strict=True):
+                shared = () if is_unlimited else draft.shared_uses(offer, index)
+                uses = tuple([(caps.setdefault(cap, len(caps)), n) for cap, n in shared]) if shared else ()
+                limit = None if is_unlimited else draft.own_left(offer)
+                bins.append(Bin(size + apart or (0,), cost, limit, offer.price, devices, (), uses))
         items = tuple(
             Item(size, number, mask, rank, need.shares)
             for size, number, mask, (rank, need) in zip(self._sizes, self._numbers, masks, self._keys, strict=True)

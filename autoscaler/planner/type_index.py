@@ -7,6 +7,7 @@ import math
 from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import accumulate
 
 import numpy as np
@@ -49,6 +50,7 @@ class TypeIndex:
         declared = {key for offer in self.members(self.dedicated) for key in offer.type.labels}
         self._of_any_type = {PROVIDER_LABEL, REGION_LABEL, ZONE_LABEL, MARKET_LABEL} - declared
         self.prepaid = self._where(lambda offer: offer.prepaid_pool is not None)
+        self.is_unlimited = not (self.has_limits or self.prepaid) and all(o.available is None for o in self.offers)
         self._enabled = self._where(lambda offer: offer.type.max_workers != 0)
         self.remote = self._where(lambda offer: offer.type.region not in ("", region)) if region else 0
         self.least_price = min((offer.price for offer in self.offers if offer.price), default=1.0)
@@ -57,6 +59,10 @@ class TypeIndex:
         self.prices = np.array([offer.price for offer in self.offers])
         self._ladders: dict[str, tuple[list[int], list[int]]] = {}
         self._verdicts: dict[Need, tuple[int, int, int]] = {}
+        self.sizes = lru_cache(maxsize=8)(self._sizes)
+
+    def _sizes(self, names: tuple[str, ...]) -> list[tuple[int, ...]]:
+        return [tuple([offer.type.resources.get(name, 0) for name in names]) for offer in self.offers]
 
     def offer(self, type_name: str) -> Buyable:
         return self._whole[type_name]

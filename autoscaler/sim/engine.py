@@ -75,9 +75,6 @@ class Worker(Room):
             movable=bool(self.runs) and all(run.job.task.movable for run in self.runs),
         )
 
-    def oldest_s(self, now: float) -> float | None:
-        return now - next(iter(self.runs)).started_at if self.runs else None
-
 
 class SimulatedEngine(Engine):
     """Starts tasks by priority, then in the order of submission. One that has no room holds up no other."""
@@ -113,7 +110,7 @@ class SimulatedEngine(Engine):
         demand = tuple(Demand(key[0], len(queue), key[1]) for key, queue in self._queues.items() if key[2] == 1)
         for node_id, member in self._members.items():
             # In place, since a copy of each member on each tick would slow a replay down.
-            member.oldest_s = self._present[node_id].oldest_s(now)
+            member.oldest_s = now - next(iter(self._present[node_id].runs)).started_at if member.busy else None
         return Observation(tuple(self._members.values()), demand, tuple(self._gangs.values()), self._requests)
 
     def drain(self, node_id: str) -> Drain:

@@ -99,12 +99,13 @@ class Floor:
         need = self._needs.get(shape.resources)
         if need is None:
             need = self._needs[shape.resources] = np.array(self._column(shape.resources, True))[:, None]
-        candidates = np.flatnonzero((self._free >= need).all(axis=0))
+        candidates = np.logical_and.reduce(self._free >= need).nonzero()[0]
         if len(candidates) < count:
             return []
         if len(candidates) > 1 and self._rule is not Placement.FIRST:
-            left = ((self._free[:-1, candidates] - need[:-1]) * self._weights[:, candidates]).sum(axis=0).round(9)
-            candidates = candidates[np.argsort(left if self._rule is Placement.TIGHT else -left, kind="stable")]
+            spare = (self._free.take(candidates, 1) - need)[:-1]
+            left = np.rint(np.add.reduce(spare * self._weights.take(candidates, 1)) * 1e9)
+            candidates = candidates[(left if self._rule is Placement.TIGHT else -left).argsort(kind="stable")]
         rooms = list(islice((room for at in candidates if (room := self._rooms[at]).holds(shape)), count))
         return rooms if len(rooms) == count else []
 

@@ -1,5 +1,6 @@
 """Runs the loop over a workload, skipping the ticks at which it could do nothing."""
 
+import gc
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -75,7 +76,7 @@ class Replay:
         own_waits = max((kind.idle_timeout or 0 for kind in self.config.types), default=0) + settings.spot_wait
         patience = GIVE_UP_AFTER + own_waits + self.conditions.boot_s + 3 * settings.interval
         due_at = 0.0
-        with _silenced(), closing(self.loop.ledger):
+        with _silenced(), _collecting_seldom(), closing(self.loop.ledger):
             while True:
                 work_at = engine.next_event
                 is_done = work_at == math.inf and not engine.is_waiting
@@ -120,6 +121,17 @@ class Replay:
             if tick_at >= moment and tick_at > self._ticked_at:
                 return tick_at
             number += 1
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A tick leaves almost no cycles, and the collector would pass over the whole history again and again."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 @contextmanager

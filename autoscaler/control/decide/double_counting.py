@@ -1,6 +1,6 @@
 """Engines briefly count work as both running and pending, so a small excess waits for the next observation."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ def plan_without_doubtful(
     cluster: ClusterSnapshot, snapshot: Snapshot, memory: Memory, planner: Callable[[Snapshot], Plan], timers: Timers
 ) -> tuple[Plan, Memory]:
     snapshot = replace(snapshot, resume_at=memory.resume_at) if memory.resume_at else snapshot
-    plan, excess = planner(snapshot), Counter[Shape]()
+    plan, excess = planner(snapshot), defaultdict[Shape, int](int)
     confirmed = memory.doubted if cluster.observed_at != memory.doubted_at else frozenset()
     for launch in plan.launch:
         for hold in launch.holds:

@@ -25,8 +25,9 @@ Gates = Mapping[str, Gate | None]  # by provider
 
 def with_unusable_types(cluster: ClusterSnapshot, plan: Plan) -> Plan:
     """Nothing is called impossible while the size of a type is not known."""
-    if not (name := min(cluster.catalogue.unresolved, default=None)):
+    if not cluster.catalogue.unresolved:
         return plan
+    name = min(cluster.catalogue.unresolved)
     reason = f"no usable type holds it, and {name} cannot be launched: {cluster.catalogue.unusable[name]}"
     unplaced = (
         replace(e, cause=Cause.UNAVAILABLE, reason=reason) if e.cause is Cause.IMPOSSIBLE else e for e in plan.unplaced

@@ -183,6 +183,8 @@ class ClusterState:
 
     def _heed_down(self) -> None:
         """Also where it ran while this loop did not, or a restart by a service would buy the fleet again."""
+        if not self.requests.all() and not self._requests_at_start:
+            return
         with self._writing():
             for name in self.requests.all() if self.is_revoked else ():
                 self.requests.release(name)

@@ -25,6 +25,9 @@ def idle_nodes(plan: Plan) -> Iterator[Disruption]:
 
 def leaving_nodes(cluster: ClusterSnapshot, snapshot: Snapshot, plan: Plan, timers: Timers) -> Iterator[Disruption]:
     """Whatever their idle timeout, as soon as nothing is lost by it."""
+    leaving = [each for each in snapshot.nodes if each.leaving and each.state in (State.BOOTING, State.READY)]
+    if not leaving:
+        return
 
     @cache
     def is_at_a_limit() -> bool:
@@ -34,7 +37,7 @@ def leaving_nodes(cluster: ClusterSnapshot, snapshot: Snapshot, plan: Plan, time
         is_short = any(serving[offer.type.name] < offer.type.min_workers for offer in snapshot.types)
         return is_short or any(entry.cause is Cause.LIMIT for entry in plan.unplaced)
 
-    for view in [each for each in snapshot.nodes if each.leaving and each.state in (State.BOOTING, State.READY)]:
+    for view in leaving:
         node, member = cluster.nodes[view.id], cluster.members.get(view.id)
         why = node.leaving or (TYPE_REMOVED if cluster.catalogue.is_removed(node.type_name) else None)
         is_free = not view.busy or (node.leaves_for(*EVICTING) and member and member.movable)
