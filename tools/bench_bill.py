@@ -1,6 +1,9 @@
-"""Replays workloads under Ray's scheduler and under ours, and prints the tables of docs/reference/benchmarks.md.
+"""Replays work under Ray's scheduler and under ours, and prints a table of the benchmarks page.
 
-    python -m tools.bench_bill FOLDER [trace] [policies] [others] [speed]
+    python -m tools.bench_bill unseen UniLu-Gaia-2014-2.swf      the headline
+    python -m tools.bench_bill timeouts UniLu-Gaia-2014-2.swf    `idle_timeout: auto` beside fixed timeouts
+    python -m tools.bench_bill tuned FOLDER
+    python -m tools.bench_bill speed FOLDER
 
 FOLDER holds data/alibaba-gpu-2023.csv, cases/mixed-200-few.json and cases/mixed-200-mid.json. Only `speed` depends on
 the machine.
@@ -8,129 +11,130 @@ the machine.
 
 import argparse
 import json
-import random
+import statistics
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from autoscaler.config.cluster import Config
+from autoscaler.planner.planning import plan
 from autoscaler.service.plugins import read_config
-from autoscaler.sim.cloud import Conditions
+from autoscaler.sim.gangs import with_gangs
 from autoscaler.sim.outcome import Outcome, outcome_of
 from autoscaler.sim.placement import Placement
 from autoscaler.sim.replay import Replay
 from autoscaler.sim.trace import read_trace
 from autoscaler.sim.workload import Workload
-from tools.workloads import DAY, HOUR, SYNTHETIC, half, repeated, with_whole_gpus
+from tools.workloads import DAY, HOUR, repeated, with_whole_gpus
 
-CATALOGUES = ("few", "mid")
-SEED = 1
 Row = Sequence[str]
+Types = dict[str, dict[str, Any]]
+
+# Days of the Gaia log. The parts of `auto` were chosen on those before; nothing was tuned or chosen on these.
+UNSEEN = 42, 70
+# EC2's on-demand list prices in us-east-1: GiB and dollars an hour, for each CPU.
+_FAMILIES = {"c6i": (2, 0.0425), "m6i": (4, 0.048), "r6i": (8, 0.063)}
+_SIZES = {"large": 2, "xlarge": 4} | {f"{n}xlarge": 4 * n for n in (2, 4, 8, 12, 16, 24, 32)}
+CPU_TYPES: Types = {
+    f"{family}.{size}": {"resources": {"CPU": cpus, "memory": f"{cpus * gib}GiB"}, "price": round(cpus * price, 4)}
+    for family, (gib, price) in _FAMILIES.items()
+    for size, cpus in _SIZES.items()
+}
 
 
-@dataclass(frozen=True)
-class Bench:
-    folder: Path
-
-    def config(self, catalogue: str, idle_timeout: str) -> Config:
-        types = {}
-        for entry in json.loads((self.folder / "cases" / f"mixed-200-{catalogue}.json").read_text())["types"]:
-            resources = dict(entry["resources"])
-            resources["memory"] = f"{resources.pop('memory_mib')}MiB"
-            types[entry["name"]] = {"resources": resources, "price": entry["price"]}
-        return read_config({"idle_timeout": idle_timeout, "available_instance_types": types})
-
-    def workload(self, name: str) -> Workload:
-        if name in SYNTHETIC:
-            return SYNTHETIC[name](random.Random(SEED))
-        trace = read_trace(self.folder / "data" / "alibaba-gpu-2023.csv")
-        if name.startswith("half"):
-            return half(trace, int(name[-1]))
-        return with_whole_gpus(trace) if name == "whole" else trace
+def config_of(types: Types, idle_timeout: str = "auto") -> Config:
+    """The cheapest type comes first, as a careful user of Ray has it: Ray breaks ties by this order."""
+    cheapest_first = dict(sorted(types.items(), key=lambda item: item[1]["price"]))
+    return read_config({"idle_timeout": idle_timeout, "available_instance_types": cheapest_first})
 
 
-@cache
-def run(bench: Bench, workload: str, catalogue: str, rule: Placement, policy: str) -> Outcome:
-    """`policy` is ray, 5m or auto."""
-    config = bench.config(catalogue, "5m" if policy in ("ray", "5m") else "auto")
-    if policy == "ray":
+def types_in(folder: Path, catalogue: str) -> Types:
+    types = {}
+    for entry in json.loads((folder / "cases" / f"mixed-200-{catalogue}.json").read_text())["types"]:
+        resources = dict(entry["resources"])
+        resources["memory"] = f"{resources.pop('memory_mib')}MiB"
+        types[entry["name"]] = {"resources": resources, "price": entry["price"]}
+    return types
+
+
+def days_of(log: Workload, first: int, end: int) -> Workload:
+    """Each node of a parallel job is a task of its own, since the baseline is given no gangs."""
+    part = Workload(tuple(task for task in log.tasks if first * DAY <= task.submit_s < end * DAY))
+    jobs = with_gangs(part, config_of(CPU_TYPES).types).tasks
+    return Workload(tuple(replace(job, nodes=1) for job in jobs for _ in range(job.nodes)))
+
+
+def run(workload: Workload, types: Types, rule: Placement, idle_timeout: str = "auto", ray: bool = False) -> Outcome:
+    planner = plan
+    if ray:
         from tools.ray_baseline import plan_with_ray_quickly
 
-        replay = Replay(config, bench.workload(workload), Conditions(), rule, plan_with_ray_quickly)
-    else:
-        replay = Replay(config, bench.workload(workload), Conditions(), rule)
+        planner = plan_with_ray_quickly
+    replay = Replay(config_of(types, idle_timeout), workload, placement=rule, planner=planner)
     replay.run()
     outcome = outcome_of(replay)
     if outcome.tasks_unfinished:
-        raise SystemExit(f"{workload}, {catalogue}, {rule}, {policy}: {outcome.unfinished}")
+        raise SystemExit(f"tasks did not finish: {outcome.unfinished}")
     return outcome
 
 
-def compared(bench: Bench, workload: str, catalogue: str, rule: Placement, *policies: str) -> list[str]:
-    ray = run(bench, workload, catalogue, rule, "ray")
-    ours = (run(bench, workload, catalogue, rule, policy) for policy in policies)
-    ratios = [f"{each.cost / ray.cost:.2f}, {each.mean_wait_s:.1f} s" for each in ours]
-    return [f"${ray.cost:,.0f}, {ray.mean_wait_s:.1f} s", *ratios]
+def beside_ray(workload: Workload, types: Types, rule: Placement) -> Row:
+    ray, ours = run(workload, types, rule, "5m", ray=True), run(workload, types, rule)
+    ratios = f"{ours.cost / ray.cost:.2f}", f"{ray.lower_bound / ray.cost:.2f}"
+    return f"${ray.cost:,.0f}", *ratios, f"{ray.mean_wait_s:.1f} s", f"{ours.mean_wait_s:.1f} s"
 
 
-def trace(bench: Bench) -> Iterator[Row]:
-    yield "GPUs", "types", "placement", "Ray", "`auto`", "lower bound"
-    for workload in ("shares", "whole"):
-        for catalogue in CATALOGUES:
-            for rule in Placement:
-                ray = run(bench, workload, catalogue, rule, "ray")
-                cells = compared(bench, workload, catalogue, rule, "auto")
-                yield workload, catalogue, rule, *cells, f"{ray.lower_bound / ray.cost:.2f}"
+_BESIDE_RAY = "Ray's bill", "our bill", "lower bound", "Ray's wait", "our wait"
 
 
-def policies(bench: Bench) -> Iterator[Row]:
-    yield "types", "placement", "`5m`"
-    for catalogue in CATALOGUES:
-        for rule in Placement:
-            yield catalogue, rule, *compared(bench, "shares", catalogue, rule, "5m")[1:]
+def unseen(log: Path) -> Iterator[Row]:
+    yield "placement", *_BESIDE_RAY
+    workload = days_of(read_trace(log), *UNSEEN)
+    for rule in Placement:
+        yield rule, *beside_ray(workload, CPU_TYPES, rule)
 
 
-def others(bench: Bench) -> Iterator[Row]:
-    yield "workload", "types", *(f"{rule}: {whose}" for rule in Placement for whose in ("Ray", "`auto`"))
-    for workload in ("half 1", "half 2", *SYNTHETIC):
-        for catalogue in CATALOGUES:
-            cells = (cell for rule in Placement for cell in compared(bench, workload, catalogue, rule, "auto"))
-            yield workload, catalogue, *cells
+def timeouts(log: Path) -> Iterator[Row]:
+    yield "`idle_timeout`", "bill", "mean wait"
+    workload = days_of(read_trace(log), *UNSEEN)
+    for timeout in ("0s", "2m", "5m", "15m", "auto"):
+        outcomes = [run(workload, CPU_TYPES, rule, timeout) for rule in Placement]
+        bill, wait = (statistics.mean(getattr(each, key) for each in outcomes) for key in ("cost", "mean_wait_s"))
+        yield f"`{timeout}`", f"${bill:,.0f}", f"{wait:.1f} s"
 
 
-def speed(bench: Bench) -> Iterator[Row]:
-    yield "workload", "tasks", *CATALOGUES
-    once = bench.workload("shares")
+def tuned(folder: Path) -> Iterator[Row]:
+    yield "GPUs", "types", *_BESIDE_RAY
+    trace = read_trace(folder / "data" / "alibaba-gpu-2023.csv")
+    for name, workload in (("shares", trace), ("whole", with_whole_gpus(trace))):
+        for types in (types_in(folder, "few"), types_in(folder, "mid")):
+            yield name, str(len(types)), *beside_ray(workload, types, Placement.TIGHT)
+
+
+def speed(folder: Path) -> Iterator[Row]:
+    yield "work", "tasks", "CPU seconds"
+    once, types = read_trace(folder / "data" / "alibaba-gpu-2023.csv"), types_in(folder, "mid")
     workloads = {
         "the trace": once,
-        "ten times, one after another": repeated(once, 10, 34 * DAY),
-        "ten times, on top of each other": repeated(once, 10, 7 * HOUR + 1),
+        "four times, one after another": repeated(once, 4, 34 * DAY),
+        "four times, on top of each other": repeated(once, 4, 7 * HOUR + 1),
     }
     for name, workload in workloads.items():
-        cells = []
-        for catalogue in CATALOGUES:
-            started = time.process_time()
-            replay = Replay(bench.config(catalogue, "auto"), workload)
-            replay.run()
-            outcome_of(replay)
-            cells.append(f"{time.process_time() - started:.1f} s")
-        yield name, f"{len(workload.tasks):,}", *cells
+        started = time.process_time()
+        run(workload, types, Placement.TIGHT)
+        yield name, f"{len(workload.tasks):,}", f"{time.process_time() - started:.1f}"
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (trace, policies, others, speed)}
+    tables = {table.__name__: table for table in (unseen, timeouts, tuned, speed)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("tables", nargs="*", help="all of them, if none is named")
+    parser.add_argument("table", choices=tables)
+    parser.add_argument("data", type=Path)
     arguments = parser.parse_args()
-    if unknown := set(arguments.tables).difference(tables):
-        parser.error(f"no such table: {', '.join(sorted(unknown))}")
-    for name in arguments.tables or tables:
-        for number, row in enumerate(tables[name](Bench(arguments.folder))):
-            print(f"| {' | '.join(row)} |" + ("" if number else f"\n|{'---|' * len(row)}"), flush=True)
-        print()
+    for number, row in enumerate(tables[arguments.table](arguments.data)):
+        print(f"| {' | '.join(row)} |" + ("" if number else f"\n|{'---|' * len(row)}"), flush=True)
 
 
 if __name__ == "__main__":

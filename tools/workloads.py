@@ -88,11 +88,6 @@ def with_whole_gpus(workload: Workload) -> Workload:
     return Workload(tuple(replace(task, shape=rounded(task.shape)) for task in workload.tasks))
 
 
-def half(workload: Workload, number: int) -> Workload:
-    middle = len(workload.tasks) // 2
-    return Workload(workload.tasks[middle:] if number == 2 else workload.tasks[:middle])
-
-
 def repeated(workload: Workload, times: int, apart: float) -> Workload:
     copies = (replace(task, submit_s=task.submit_s + n * apart) for n in range(times) for task in workload.tasks)
     return Workload(tuple(sorted(copies, key=lambda task: task.submit_s)))
