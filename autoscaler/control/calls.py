@@ -79,7 +79,8 @@ class Calls:
             if outcome is not None:
                 del self.open[name]
                 self.errors[call.lane] += outcome[1] is not None
-                results.append(Result(*name, call.started_at, call.about, *outcome, overlaps=name in still_running))
+                (lane, key), (value, error) = name, outcome
+                results.append(Result(lane, key, call.started_at, call.about, value, error, name in still_running))
         return results
 
     def begin(self, call: Callable[[], Any], lane: Lane) -> Future[Outcome]:
