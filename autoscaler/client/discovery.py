@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields
+from itertools import takewhile
 from pathlib import Path
 
 
@@ -28,6 +29,12 @@ def state_home() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "autoscaler")
 
 
+def make_private_folder(folder: Path) -> None:
+    """`mkdir` gives its mode to the last folder alone, and the state folder may be among the ones before it."""
+    for each in reversed([folder, *takewhile(lambda parent: not parent.exists(), folder.parents)]):
+        each.mkdir(mode=0o700, exist_ok=True)
+
+
 def _entries_folder() -> Path:
     # No cluster's name starts with a dot, so this is nobody's state folder.
     return state_home() / ".running"
@@ -37,7 +44,7 @@ def _entries_folder() -> Path:
 def announced(loop: RunningLoop) -> Iterator[None]:
     """The entry is locked while its loop lives, so no token goes to a port that someone else has taken since."""
     folder = _entries_folder()
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    make_private_folder(folder)
     draft = folder / f"{uuid.uuid4().hex}.tmp"
     with draft.open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)

@@ -13,7 +13,7 @@ import tempfile
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from autoscaler.client.discovery import state_home
+from autoscaler.client.discovery import make_private_folder, state_home
 from autoscaler.model.errors import AutoscalerError, BadInput
 
 SSH_FAILED = 255
@@ -38,7 +38,7 @@ class RemoteHead:
     certificate: str | None = None
 
     def remember(self) -> None:
-        heads_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(heads_folder())
         if known_head(self.cluster_name) != self:
             forget_head(self.cluster_name)
         if self.host_keys:

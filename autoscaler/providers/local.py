@@ -15,6 +15,7 @@ from typing import Any
 
 import psutil
 
+from autoscaler.client.discovery import make_private_folder
 from autoscaler.config.fields import Count, Section
 from autoscaler.control.ports.provider import (
     Instance,
@@ -78,7 +79,7 @@ class LocalProvider(Provider):
             return started
 
     def _start(self, order: Order, node_id: str) -> Instance:
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(self._folder)
         script = self._file(node_id, "sh")
         script.write_text(order.request["script"], encoding="utf-8")
         environment = {

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from autoscaler.client.discovery import make_private_folder
 from autoscaler.client.remote import known_head
 from autoscaler.config.cluster import Config
 from autoscaler.control.ledger import Ledger, LedgerError
@@ -46,7 +47,7 @@ class Location:
     def keep(self, found: Mapping[str, str]) -> None:
         self.check(found)
         if found:
-            self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private_folder(self._file.parent)
             draft = self._file.with_suffix(".tmp")
             draft.write_text(json.dumps({**self._stored, **found, "cluster": self._name}))
             draft.replace(self._file)

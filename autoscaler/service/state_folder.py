@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from autoscaler.client.discovery import state_home
+from autoscaler.client.discovery import make_private_folder, state_home
 from autoscaler.model.errors import AutoscalerError, BadInput
 
 _SHARED_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "panfs", "ceph", "afs", "wekafs", "fuse.")
@@ -32,7 +32,7 @@ class StateFolder:
     def locked(self, patience: float = 0.0) -> Iterator[None]:
         """The kernel frees the lock when its holder dies, however that happens."""
         try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private_folder(self.path)
             descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             raise AutoscalerError(f"the state folder {self.path} cannot be used: {error.strerror}") from None

@@ -2,6 +2,7 @@
 
 import pytest
 
+from autoscaler.client.discovery import state_home
 from tests.support.processes import autoscaler, autoscaler_json, running_loop, write_yaml
 
 TYPES = {
@@ -18,6 +19,7 @@ def test_a_trial_shows_the_log_of_a_node_that_works_and_the_cause_for_one_that_d
     assert (passed.returncode, failed.returncode, unknown.returncode) == (0, 1, 2)
     assert "\nall set\\x07\n" in passed.stdout and " was set up after " in passed.stdout
     assert failed.stderr.endswith(f"{FAILURE}\nno such thing\n") and "did you mean cheap?" in unknown.stderr
+    assert {oct(each.stat().st_mode & 0o777) for each in (state_home(), *state_home().iterdir())} == {"0o700"}
     assert "terminated 0 instances" in autoscaler("down", path, "--yes").stdout
 
 

@@ -18,6 +18,7 @@ from typing import Any
 
 import dask.config
 
+from autoscaler.client.discovery import make_private_folder
 from autoscaler.config.cluster import Config
 from autoscaler.control.journal import log
 from autoscaler.engines.dask.listening import listening_host
@@ -90,7 +91,7 @@ class EmbeddedScheduler:
         self.address = ""
         self._child: subprocess.Popen[bytes] | None = None
         self._changing = threading.Lock()
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(folder)
         self._owner = self.files.owner.open("w")
         fcntl.flock(self._owner, fcntl.LOCK_EX)
         try:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from autoscaler.client.discovery import make_private_folder
 from autoscaler.control.ports.clock import Clock
 from autoscaler.control.ports.provider import Instance, Phase
 from autoscaler.providers.aws.api import Api
@@ -77,7 +78,7 @@ class BootLogs:
                 continue
             if found := _ON_CONSOLE.findall((answer.get("Output") or "").replace("\r", "")):
                 with contextlib.suppress(OSError):
-                    self._folder.mkdir(parents=True, exist_ok=True)
+                    make_private_folder(self._folder)
                     (self._folder / f"{instance_id}.log").write_text(found[-1], encoding="utf-8")
                     prune_logs(self._folder.glob("i-*.log"))
                 return str(found[-1])

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from autoscaler.client.discovery import make_private_folder
 from autoscaler.providers.aws.settings import Settings
 
 _FORMAT = 1  # in the file's name, so that a new format starts a new file
@@ -44,7 +45,7 @@ class Cache:
                 }
             fresh = {key: (now, value) for key, value in values.items()}
             self._sections[section] = self._sections.get(section, {}) | fresh
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            make_private_folder(self._path.parent)
             with tempfile.TemporaryDirectory(dir=self._path.parent) as folder:
                 draft = Path(folder) / "draft"
                 draft.write_text(json.dumps(self._sections), encoding="utf-8")

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from autoscaler.client.discovery import make_private_folder
 from autoscaler.control.ports.provider import ShowProgress
 from autoscaler.model.errors import BadInput
 from autoscaler.providers.aws.api import Json
@@ -146,7 +147,7 @@ class _Digests:
         }
         if kept != self._known:
             with contextlib.suppress(OSError):
-                self._path.parent.mkdir(parents=True, exist_ok=True)
+                make_private_folder(self._path.parent)
                 draft = self._path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
                 draft.write_text(json.dumps(kept))
                 draft.replace(self._path)

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic
 
+from autoscaler.client.discovery import make_private_folder
 from autoscaler.config.cluster import Config
 from autoscaler.control.ports.provider import (
     TRIAL_OWNER,
@@ -308,7 +309,7 @@ class BatchProvider(Provider, Generic[SpecT]):
         """A job's script and environment can be read through the queue's commands, so secrets go by a file."""
         text = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in self._context.secrets().items())
         try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private_folder(self._folder)
             with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self._folder, delete=False) as draft:  # 0600
                 draft.write(text)
             os.replace(draft.name, self._folder / "secrets")

@@ -8,6 +8,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from autoscaler.client.discovery import make_private_folder
 from autoscaler.client.remote import heads_folder
 from autoscaler.config.cluster import Config
 from autoscaler.model.errors import BadInput
@@ -33,7 +34,7 @@ class LoginKey:
         return ""
 
     def _make(self) -> None:
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(self.path.parent)
         with tempfile.TemporaryDirectory(dir=self.path.parent) as folder:
             _keygen("-q", "-t", "ed25519", "-N", "", "-C", "autoscaler", "-f", f"{folder}/key")
             # A link never replaces the key that another `up` has made meanwhile.
