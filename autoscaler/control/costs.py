@@ -53,15 +53,15 @@ class CostHistory:
         self._rows.update({("costs", key): None for key, span in stored.items() if span is None})
         self.spans = tuple(sorted(filter(None, stored.values())))  # replaced, never changed
         self._is_running = False  # the last span is this run's
+        self._fleet: object = None
+        self._rates = 0.0, 0.0, False  # of that fleet
 
     def record(self, now: float, nodes: Iterable[Node], catalogue: Catalogue, longest_gap: float) -> None:
         """A tick that comes more than `longest_gap` after the last says nothing about the time between them."""
-        billed = [node for node in nodes if node.is_billed]
-        rates = (
-            round(sum([node.offering.price for node in billed]), 6),
-            round(sum([spot_saving(n, catalogue) or 0.0 for n in billed if n.offering.market is Market.SPOT]), 6),
-            any(is_estimate(node, catalogue) for node in billed),
-        )
+        # A steady fleet of thousands is the same objects as before, which is quick to see.
+        if (fleet := (tuple(nodes), catalogue)) != self._fleet:
+            self._fleet, self._rates = fleet, _rates(*fleet)
+        rates = self._rates
         if self.spans and now < self.spans[-1].end:
             # The clock has been set back, and two costs cannot stand at one time.
             self._keep([span._replace(end=min(span.end, now)) for span in self.spans if span.start < now])
@@ -89,6 +89,15 @@ class CostHistory:
         self._rows.update({("costs", repr(span.start)): None for span in before - after})
         self._rows.update({("costs", repr(span.start)): span[1:] for span in after - before})
         self.spans, self._saved_at = tuple(spans), -math.inf
+
+
+def _rates(nodes: Iterable[Node], catalogue: Catalogue) -> tuple[float, float, bool]:
+    billed = [node for node in nodes if node.is_billed]
+    return (
+        round(sum([node.offering.price for node in billed]), 6),
+        round(sum([spot_saving(n, catalogue) or 0.0 for n in billed if n.offering.market is Market.SPOT]), 6),
+        any(is_estimate(node, catalogue) for node in billed),
+    )
 
 
 def _restore(key: str, row: Any) -> Span | None:
