@@ -32,6 +32,7 @@ nav:
           - The local provider: guides/local.md
           - Spot and several providers: guides/spot-and-providers.md
       - Running a cluster:
+          - Dashboard and alerts: guides/dashboard.md
           - Editing the config: guides/editing-the-config.md
           - Simulating: guides/simulating.md
           - Production: guides/production.md

@@ -15,6 +15,7 @@ from autoscaler.control.costs import is_estimate, spot_saving
 from autoscaler.control.loop import Loop
 from autoscaler.control.records import Event, Node
 from autoscaler.model.amounts import format_amount
+from autoscaler.model.bounds import describe_bound
 from autoscaler.model.catalogue import Market
 from autoscaler.model.demand import Kind, Request, Shape, counted, describe_bundles
 from autoscaler.model.errors import did_you_mean, shown
@@ -186,7 +187,7 @@ class _Inquiry:
         if obstacle := offer.why_not or self._held_up.get(kind.name):
             return f"{fleet}; launches are held back: {obstacle}"
         if kind.max_workers is not None and len(nodes) >= kind.max_workers:
-            return f"{fleet}; it is at its max_workers of {kind.max_workers}"
+            return f"{fleet}; it is at its {describe_bound('max_workers', kind.max_workers)}"
         if kind.dedicated:
             return f"{fleet}; it is dedicated, and so bought only for work that needs it"
         return f"{fleet}; it is bought when it is the cheapest way to hold waiting work"

@@ -18,7 +18,7 @@ _DOUBTED = "nodes are joining, so the loop checks the demand again before it lau
 # By the causes that do not pass by themselves. The reason for an impossible bundle has its remedy in it.
 _REMEDIES = {
     Cause.IMPOSSIBLE: "",
-    Cause.LIMIT: "Change the config key that the reason names, or wait for other work to end.",
+    Cause.LIMIT: "To allow more nodes, change the config key that the reason names.",
     Cause.UNAVAILABLE: "The loop keeps trying. Fix the cause, or add another type to available_instance_types.",
 }
 

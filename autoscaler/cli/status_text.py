@@ -102,10 +102,12 @@ def _other_costs(status: Json, ordered: int) -> Iterator[str]:
     if (spot := status.get("spot")) and (spot["nodes"] or spot["saved"]):
         rate, unpriced = spot["hourly_saving"], spot["unpriced_nodes"]
         now = f"{'saves' if rate >= 0 else 'adds'} {format_price(abs(rate))}"
-        now = "saves an unknown amount" if 0 < unpriced == spot["nodes"] else now
-        past = f"{'saved' if spot['saved'] >= 0 else 'added'} ${abs(spot['saved']):,.2f}"
-        left_out = f"; not counted: {plural(unpriced, 'node')} with a missing or estimated price" if unpriced else ""
-        yield f"spot {now} against on-demand, and has {past} since {local_time(spot['since'])}{left_out}"
+        text = f"spot {'saves an unknown amount' if 0 < unpriced == spot['nodes'] else now} against on-demand"
+        if saved := spot["saved"]:
+            text += (
+                f", and has {'saved' if saved > 0 else 'added'} ${abs(saved):,.2f} since {local_time(spot['since'])}"
+            )
+        yield text + f"; not counted: {plural(unpriced, 'node')} with a missing or estimated price" * bool(unpriced)
 
 
 def _alerts(status: Json) -> Iterator[RenderableType]:

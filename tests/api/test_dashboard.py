@@ -2,6 +2,7 @@
 
 import io
 from contextlib import redirect_stdout
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import pytest
@@ -114,7 +115,7 @@ def test_it_never_shows_green_or_zero_for_what_is_stuck_or_unknown(page):
         world.tick()
         refresh(page)
         expect(page.locator("#health")).to_have_text("stuck")
-        expect(page.locator("#requests")).to_contain_text("Change the config key")
+        expect(page.locator("#requests")).to_contain_text("change the config key")
 
 
 def test_an_open_explanation_follows_its_node_and_shows_its_age_once_the_loop_stops(page):
@@ -211,16 +212,21 @@ def test_users_text_stays_text_and_fits_a_phone(page):
     world.cloud.list = lambda: int(name)
     world.tick()
     world.loop.view = with_saving(world.loop.view, Saving((), 1, name))
-    page.set_viewport_size(PHONE)
+    world.loop.view = replace(
+        world.loop.view, failures={name: f"failed\n{name}\n(`autoscaler logs i-2` shows its log)"}
+    )
     with served(world) as loop:
         page.goto(Viewer(TOKEN, reads_logs=True).link(loop.address))
         for part in ("setup", "alerts", "savings", "fleet", "waiting", "requests", "events", "nodes", "gone"):
             expect(page.locator(f"#{part}")).to_contain_text(name)
-        assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+        for size in (LAPTOP, {"width": 920, "height": 1200}, PHONE):
+            page.set_viewport_size(size)
+            assert page.evaluate("document.documentElement.scrollWidth") == size["width"]
         name_in(page, "requests", name).click()
         expect(page.locator("#answers h3")).to_have_text([f"request {name}", f"type {name}"])
         page.get_by_role("button", name="Close").click()
-        name_in(page, "gone", "i-2").click()
+        expect(page.locator("#alerts pre")).to_contain_text(name)
+        name_in(page, "alerts", "autoscaler logs i-2").click()
         page.get_by_role("button", name="Read the log").click()
         expect(page.locator("#log")).to_have_text(name)
         assert page.get_by_role("dialog").evaluate("dialog => dialog.scrollWidth === dialog.clientWidth")

@@ -13,7 +13,7 @@ from autoscaler.model.amounts import Resources
 from autoscaler.model.demand import Demand, Shape
 from tests.support.processes import COMMAND
 from tests.support.served import TOKEN, VIEWER, served
-from tests.support.world import World, types
+from tests.support.world import World, failing, types
 
 MARKUP = "[red]x[/blue] :smile:"
 
@@ -49,6 +49,20 @@ def between_looks(monkeypatch, *steps):
         left.pop(0)()
 
     monkeypatch.setattr(watching, "time", SimpleNamespace(sleep=sleep))
+
+
+def test_status_says_unknown_where_the_loop_cannot_tell_and_names_a_failure_once(cli, monkeypatch):
+    broken = {"min_workers": 1, "node_config": {"ImageId": "broken"}}
+    unpriced = {"resources": {"CPU": 1}, "market": "spot", "min_workers": 1}
+    world = World({**types(l=broken), "t": unpriced}, interval=60)
+    world.run_to(720)
+    world.engine.fault = failing("observe")
+    world.tick()
+    with addressed(world, monkeypatch):
+        done = cli("status")
+    assert "spot saves an unknown amount against on-demand; not counted: 1 node" in done.out
+    assert ["t (spot)", "ready", "unknown"] in [row[1:4] for row in rows(done)]
+    assert done.out.count("did not join") == 1
 
 
 def test_status_is_a_table_with_one_line_a_row(world, cli):

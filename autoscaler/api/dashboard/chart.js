@@ -48,8 +48,8 @@ function drawCost(spending, limit) {
   const text = (words, x, y, anchor) => figure("text", { x, y, "text-anchor": anchor }, words);
   const moment = (at) => clock(at, now, now - start < 600);
   const band = ([from, to]) => [
-    figure("rect", { class: "unknown", x: x(from), y: MARGIN.top, width: Math.max(2, x(to) - x(from)), height: bottom - MARGIN.top }),
-    x(to) - x(from) > 56 && text("unknown", (x(from) + x(to)) / 2, MARGIN.top + 30, "middle"),
+    figure("path", { class: "unknown", d: `M${x(from)},${bottom}V${MARGIN.top}h${Math.max(2, x(to) - x(from))}V${bottom}Z` }),
+    x(to) - x(from) > 46 && text("unknown", (x(from) + x(to)) / 2, bottom - 8, "middle"),
   ];
   const area = spans.map((span) => `M${x(span.start)},${bottom}V${y(span.hourly_cost)}H${x(span.end)}V${bottom}Z`);
   const readAt = cursor === null ? null : start + cursor * (now - start);
@@ -72,22 +72,19 @@ function drawCost(spending, limit) {
 
 function totalOf({ start, now, spent, spot_saved: saved, unknown, spans }) {
   const missing = sum(unknown, ([from, to]) => to - from);
+  const caveat = spans.some((span) => span.is_estimate) ? ", partly at estimated prices" : "";
   return listed([
-    `About ${dollars(spent)} in the last ${duration(now - start)}${spans.some((span) => span.is_estimate) ? ", partly at estimated prices" : ""}.`,
+    `About ${dollars(spent)} in the last ${duration(now - start)}${caveat}.`,
     unknown.length && `That leaves out ${duration(missing)} when no loop ran (grey).`,
-    saved && `Without spot (dotted) it would be ${dollars(spent + saved)}.`,
+    saved && `At on-demand prices (dotted): ${dollars(spent + saved)}.`,
   ], " ");
 }
 
 function readingOf({ spans, unknown }, at) {
   const span = spans.findLast((each) => each.start <= at);
   if (!span || unknown.some(([from, to]) => from < at && at <= to)) return "unknown, as no loop was running";
-  return listed([hourly(span.hourly_cost, span.is_estimate), span.hourly_spot_saving && `${hourly(onDemandCost(span))} without spot`]);
-}
-
-function drawSavings({ savings }) {
-  const line = (each) => element("p", "advice", element("strong", "", `Could save ${hourly(each.hourly_saving)}: `), each.description);
-  fill("savings", ...savings.slice(0, 1).map(line));
+  const onDemand = span.hourly_spot_saving && `${hourly(onDemandCost(span))} at on-demand prices`;
+  return listed([hourly(span.hourly_cost, span.is_estimate), onDemand]);
 }
 
 function watchChart(redraw) {

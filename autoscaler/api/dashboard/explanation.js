@@ -22,8 +22,9 @@ async function refreshExplanation() {
   await released;
   shown.isAsking = false;
   if (shown !== explained) return;
+  const cause = answers.status === 404 ? "The loop no longer knows this name." : answers.error;
   if (!answers.error) drawExplanation(shown, answers);
-  else if (shown.answeredAt !== null) markOutOfDate(answers.status === 404 ? "The loop no longer knows this name." : answers.error);
+  else if (shown.answeredAt !== null) markOutOfDate(cause);
   else fill("answers", element("p", "", ...prose(answers.error)));
 }
 

@@ -45,6 +45,12 @@ function drawTypes({ types, nodes, use, use_is_known: isKnown }) {
   drawList("fleet", matching(types, (kind) => kind.name), draw, "No nodes are up.");
 }
 
+// Only the largest, so that advice never pushes the nodes off the screen.
+function drawSavings({ savings: [saving] }) {
+  const amount = saving && element("strong", "", `Could save ${hourly(saving.hourly_saving)}: `);
+  fill("savings", saving && element("p", "advice", amount, saving.description));
+}
+
 function drawPlaces(status) {
   const { places, head, providers } = status;
   const nameOf = (place) => listed([place.provider, place.zone, marketOf(place)], " · ");
@@ -83,12 +89,13 @@ function drawNodes({ nodes, providers, use_is_known: isKnown }) {
   const found = nodes.filter((node) => words.every((word) => hasWord(node, word)));
   found.sort((a, b) => isNamed(b) - isNamed(a) || ORDERS[byId("order").value](a, b));
   const hasSeveral = Object.keys(providers).length > 1;
+  const where = (node) => listed([hasSeveral && node.provider, node.zone, marketOf(node)], " · ");
   const meter = (node) => (isKnown ? [percent(node.fullness), filled("meter", node.fullness)] : "unknown");
   const columns = [
     ["Node", "title", (node) => explainer(node.id)],
     ["State", "tight", (node) => [stateLabel(node.state), ...tagsOf(node).flatMap((tag) => [" ", badge("", tag)])]],
     ["Type", "title", (node) => element("div", "", node.type)],
-    ["Where", "title muted", (node) => element("div", "", listed([hasSeveral && node.provider, node.zone, marketOf(node)], " · "))],
+    ["Where", "title muted", (node) => element("div", "", where(node))],
     ["Full", "number", (node) => node.state === "ready" && meter(node)],
     ["Cost", "number cost", (node) => (node.billed ? hourly(node.price, node.price_is_estimate) : "none yet")],
     ["Age", "number optional", (node) => duration(node.age_s)],

@@ -4,7 +4,8 @@ const EVENTS_ASKED = 500;
 const MOST_ALIKE = 3;
 const unfolded = new Set();
 
-const goneQuery = () => `${new URLSearchParams({ search: searchWords().join(" "), limit: pageSize("gone"), offset: firstRow("gone") })}`;
+const goneQuery = () =>
+  `${new URLSearchParams({ search: searchWords().join(" "), limit: pageSize("gone"), offset: firstRow("gone") })}`;
 
 // The loop pages and searches these itself, since there may be thousands.
 function drawGone({ query, error, total, nodes }, now) {

@@ -3,7 +3,8 @@
 const NARROW = matchMedia("(max-width: 900px)");
 // Rows on a page, as [on a wide screen, on a narrow one].
 const PAGE_SIZES = {
-  alerts: [4, 3], waiting: [5, 3], requests: [5, 3], places: [8, 4], fleet: [40, 10], nodes: [25, 10], gone: [10, 5], events: [12, 6],
+  alerts: [4, 3], waiting: [5, 3], requests: [5, 3], places: [8, 4],
+  fleet: [40, 10], nodes: [25, 10], gone: [10, 5], events: [12, 6],
 };
 const pages = new Map();
 

@@ -45,7 +45,7 @@ function costTile(status) {
   const isEstimate = status.types.some((kind) => kind.price_is_estimate);
   return tile("Cost of the nodes", hourly(cost, isEstimate), [
     listed([`${dollars(cost * 24, cost < 4 ? 2 : 0)} a day`, limit !== null && `limit ${hourly(limit)}`]),
-    isEstimate && "~ has estimated prices in it",
+    isEstimate && "~ some prices are estimates",
     head && `the head adds ${head.hourly_cost ? hourly(head.hourly_cost) : "an unknown amount"}`,
     status.ordered_hourly_cost > 0 && `nodes not started yet will add ${hourly(status.ordered_hourly_cost)}`,
     status.prepaid_hourly_cost > 0 && `prepaid nodes list at ${hourly(status.prepaid_hourly_cost)}`,
@@ -87,7 +87,7 @@ function spotTile({ spot, now }) {
   if (!spot.nodes && !spot.saved) return null;
   const isUnknown = spot.nodes > 0 && spot.unpriced_nodes === spot.nodes;
   return tile("Spot saves", isUnknown ? "unknown" : hourly(spot.hourly_saving), [
-    "against the same types on-demand",
+    "against on-demand prices",
     spot.saved !== 0 && `${dollars(spot.saved)} since ${clock(spot.since, now, false)}`,
     spot.unpriced_nodes > 0 && `not counted: ${plural(spot.unpriced_nodes, "node")} with a missing or estimated price`,
   ]);
