@@ -138,7 +138,7 @@ class Node(NamedTuple):
     def describe_end(self, now: float) -> str:
         age = max(0.0, now - self.created_at)
         bill = f"{format_duration(age)} and about ${self.billed_for(now) / 3600 * self.offering.price:,.2f}"
-        second = f"; second came {self.runner_up}" if self.runner_up else ""
+        second = f"; the next best was {self.runner_up}" if self.runner_up else ""
         return f"{self} is gone after {bill}; it was bought for {self.bought.text}{second}"
 
     def stored(self) -> Json:
