@@ -1,6 +1,7 @@
 """The shipped alert rules, run by promtool on the series that the real loop exports under each fault."""
 
 import json
+import re
 import shutil
 import subprocess
 from dataclasses import replace
@@ -19,7 +20,8 @@ from tests.support.world import HangingCalls, World, failing, types
 
 pytestmark = pytest.mark.engine
 
-RULES = Path(__file__).parents[2] / "configs" / "prometheus" / "alerts.yml"
+ROOT = Path(__file__).parents[2]
+RULES = ROOT / "configs" / "prometheus" / "alerts.yml"
 MINUTES = 40
 TARGET = 'job="autoscaler",instance="head"'
 
@@ -197,3 +199,14 @@ def test_each_fault_fires_its_alert_and_a_healthy_loop_fires_none(tmp_path):
     ]
     (tmp_path / "cases.json").write_text(json.dumps({"rule_files": [str(RULES)], "tests": cases}))
     promtool("test", "rules", tmp_path / "cases.json")
+
+
+def test_the_guides_scrape_config_is_valid_and_it_lists_every_alert(tmp_path):
+    guide = (ROOT / "docs" / "guides" / "dashboard.md").read_text()
+    (tmp_path / "prometheus.yml").write_text(re.search(r"(?s)```yml\n(.*?)```", guide)[1])
+    (tmp_path / "autoscaler-token").write_text("token")
+    shutil.copy(RULES, tmp_path)
+    promtool("check", "config", tmp_path / "prometheus.yml")
+    listed = re.findall(r"(?m)^\| `(Autoscaler\w+)` \|.*\| (\d+) minutes \| (\w+) \|$", guide)
+    (group,) = yaml.safe_load(RULES.read_text())["groups"]
+    assert set(listed) == {(each["alert"], each["for"][:-1], each["labels"]["severity"]) for each in group["rules"]}
