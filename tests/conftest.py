@@ -1,4 +1,7 @@
+import gc
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -23,11 +26,24 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# With every engine and moto imported, Python's default thresholds spend a quarter of the time looking for cycles.
+_USUAL_THRESHOLD, _HIGH_THRESHOLD = gc.get_threshold()[0], 100_000
+gc.set_threshold(_HIGH_THRESHOLD)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+def pytest_runtest_setup(item):
+    """A real engine frees a result only once the last reference to it has been collected."""
+    gc.set_threshold(_USUAL_THRESHOLD if item.get_closest_marker("engine") else _HIGH_THRESHOLD)
+
 
 @pytest.fixture(autouse=True)
 def private_home(tmp_path_factory, monkeypatch):
     """No test finds the user's own loop, state or cache."""
-    home = tmp_path_factory.mktemp("home")
+    home = Path(tempfile.mkdtemp(prefix="home", dir=tmp_path_factory.getbasetemp()))  # `mktemp` lists all earlier ones
     monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
 

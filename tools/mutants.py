@@ -105,6 +105,7 @@ class Source:
         by_file = {str(source.path): source for source in sources}
         for source in sources:
             importlib.import_module(source.name.removesuffix(".py").removesuffix("/__init__").replace("/", "."))
+        gc.unfreeze()  # what is frozen is not listed
         for each in gc.get_objects():
             if type(each) is FunctionType and (source := by_file.get(each.__code__.co_filename)):
                 source._functions.append(each)

@@ -3,7 +3,7 @@
 import pytest
 
 from autoscaler.client.discovery import state_home
-from tests.support.processes import autoscaler, autoscaler_json, running_loop, write_yaml
+from tests.support.processes import autoscaler, running_loop, write_yaml
 
 TYPES = {
     "cheap": {"resources": {"CPU": 1}, "price": 1, "setup_commands": ["printf 'all \\033[1mset\\033[0m\\a\\n'"]},
@@ -41,16 +41,16 @@ def test_a_trial_sees_a_worker_join_with_or_without_a_loop_and_the_loop_leaves_i
         assert (loop.status()["nodes"], loop.status()["problems"]) == ([], [])
 
 
-def test_status_quotes_a_failed_set_up_and_its_log_outlives_the_node_and_the_loop(tmp_path):
+def test_status_quotes_a_failed_set_up_and_its_log_outlives_the_node_and_the_loop(tmp_path, cli):
     with running_loop(tmp_path, CONFIG) as loop:
-        autoscaler("request", "--bundle", "odd=1")
+        cli("request", "--bundle", "odd=1")
         (failure,) = loop.wait_for(lambda: loop.status()["failures"])
         node = failure["lines"][-1].split()[2].rstrip("`")
-        assert f"{FAILURE}\n    no such thing\n" in autoscaler("status").stdout
-        loop.wait_for(lambda: not autoscaler_json("status")["nodes"])
-        log = autoscaler("logs", node).stdout
-        assert "\nno such thing\n" in log and autoscaler("logs", "../lock").returncode == 2
-    assert autoscaler("logs", node, "--config", tmp_path / "config.yaml", "--state-dir", loop.state_dir).stdout == log
+        assert f"{FAILURE}\n    no such thing\n" in cli("status").out
+        loop.wait_for(lambda: not loop.types())
+        log = cli("logs", node).out
+        assert "\nno such thing\n" in log and cli("logs", "../lock").code == 2
+    assert cli("logs", node, "--config", tmp_path / "config.yaml", "--state-dir", loop.state_dir).out == log
 
 
 def test_up_points_to_run_for_a_provider_with_no_head(tmp_path):
@@ -58,7 +58,7 @@ def test_up_points_to_run_for_a_provider_with_no_head(tmp_path):
     assert (done.returncode, "start the loop here with `autoscaler run`" in done.stderr) == (2, True)
 
 
-def test_run_points_to_up_for_a_file_whose_scheduler_only_that_starts(tmp_path):
-    autoscaler("init", tmp_path, "--provider", "aws", "--engine", "dask")
+def test_run_points_to_up_for_a_file_whose_scheduler_only_that_starts(tmp_path, cli):
+    cli("init", tmp_path, "--provider", "aws", "--engine", "dask")
     done = autoscaler("run", tmp_path / "autoscaler.yaml")
     assert (done.returncode, "`autoscaler up` starts one" in done.stderr) == (2, True)

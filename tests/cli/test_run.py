@@ -10,7 +10,7 @@ import pytest
 from autoscaler import AutoscalerError, request_resources
 from autoscaler.client.connection import Connection
 from autoscaler.service.state_folder import StateFolder
-from tests.support.processes import autoscaler, autoscaler_json, running_loop, wait_for, write_yaml
+from tests.support.processes import autoscaler, running_loop, wait_for, write_yaml
 from tests.support.world import types
 
 CONFIG = {"cluster_name": "c", "interval": 0.1, "provider": "local", "available_instance_types": types("s")}
@@ -25,11 +25,11 @@ def have_ended(processes):
     return not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in processes)
 
 
-def test_requests_and_nodes_survive_a_kill_and_a_clean_exit_stops_the_nodes(tmp_path):
+def test_requests_and_nodes_survive_a_kill_and_a_clean_exit_stops_the_nodes(tmp_path, cli):
     with running_loop(tmp_path, CONFIG) as loop:
         request = request_resources(num_cpus=8)
         request.wait(60)
-        before, processes = autoscaler_json("status"), node_processes(loop)
+        before, processes = json.loads(cli("status", "--json").out), node_processes(loop)
         loop.kill()
     with running_loop(tmp_path, CONFIG) as loop:
         loop.wait_ticks(3)
@@ -93,11 +93,11 @@ def test_a_config_without_a_provider_is_bad_input_for_run(tmp_path):
     assert not StateFolder("c").path.exists()
 
 
-def test_tls_is_served_and_only_the_loops_certificate_is_trusted(tmp_path):
+def test_tls_is_served_and_only_the_loops_certificate_is_trusted(tmp_path, cli):
     request = "openssl req -x509 -newkey rsa:2048 -nodes -keyout k.pem -out c.pem -subj /CN=loop.example"
     subprocess.run(request.split(), cwd=tmp_path, check=True, capture_output=True)
     with running_loop(tmp_path, {**CONFIG, "api": {"tls_cert": "c.pem", "tls_key": "k.pem"}}) as loop:
         assert loop.address.startswith("https://")
-        assert autoscaler_json("status")["nodes"] == []
+        assert json.loads(cli("status", "--json").out)["nodes"] == []
         with pytest.raises(AutoscalerError, match="not trusted"):
             Connection(loop.address, loop.token).call("GET", "/v1/status")

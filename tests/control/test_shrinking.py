@@ -82,11 +82,11 @@ def test_a_silent_engine_terminates_nothing_and_the_log_says_what_that_costs():
 
 
 def test_max_blind_time_ends_the_fleet_and_buys_no_other():
-    world = idle_since_100(catalogue=types(s={"min_workers": 1}), max_blind_time="30m")
+    world = idle_since_100(catalogue=types(s={"min_workers": 1}), max_blind_time="30m", interval=20)
     world.engine.fault = failing("observe")
     world.run_to(1900)
     assert world.alive() == ["s"]
-    world.run_to(9000)
+    world.run_to(4000)
     assert (world.alive(), world.cloud.launched) == ([], ["s"])
 
 

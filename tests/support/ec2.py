@@ -34,6 +34,7 @@ _ACTIONS = {
 }
 _STATUS = {"RequestLimitExceeded": 503, "Unavailable": 503, "InternalError": 500, "InsufficientInstanceCapacity": 500}
 _RUNS_AT_ONCE, _RUNS_A_SECOND = 5, 2
+_CATALOGUE_ANSWERS = {}
 
 
 def refusal(code, message="refused by the test"):
@@ -117,6 +118,7 @@ class Ec2:
             for action, name in _ACTIONS.items():
                 handle = partial(self._handle, action, getattr(self, f"_{name}"), getattr(EC2Response, name))
                 stack.enter_context(mock.patch.object(EC2Response, name, lambda request, go=handle: go(request)))
+            stack.enter_context(mock.patch.object(EC2Response, "describe_instance_type_offerings", _offerings))
             # moto has none.
             handle = partial(self._handle, "DescribeCapacityReservations", self._describe_capacity_reservations, None)
             added = {"describe_capacity_reservations": lambda request: handle(request)}
@@ -225,15 +227,31 @@ class Ec2:
 
     @staticmethod
     def _describe_instance_types(request, parameters, motos):
-        found, start = motos(request).result["InstanceTypes"], int(parameters.get("NextToken", 0))
-        end = start + min(100, parameters.get("MaxResults", 100))
-        return ActionResult({"InstanceTypes": found[start:end], "NextToken": str(end) if found[end:] else None})
+        def page():
+            found, start = motos(request).result["InstanceTypes"], int(parameters.get("NextToken", 0))
+            end = start + min(100, parameters.get("MaxResults", 100))
+            return ActionResult({"InstanceTypes": found[start:end], "NextToken": str(end) if found[end:] else None})
+
+        return _from_the_catalogue(request, page)
 
     def _describe_spot_price_history(self, request, parameters, motos):
         if self.spot_prices is None:
             return motos(request)
         keys = ("InstanceType", "AvailabilityZone", "SpotPrice", "Timestamp")
         return ActionResult({"SpotPriceHistory": [dict(zip(keys, row, strict=True)) for row in self.spot_prices]})
+
+
+def _from_the_catalogue(request, answer):
+    """moto is slow to search and to serialize its types, which change only where a test adds or drops some."""
+    key = request._get_action(), request.region, repr(request.params), len(request.ec2_backend.instance_types)
+    if key not in _CATALOGUE_ANSWERS:
+        _CATALOGUE_ANSWERS[key] = request.serialized(answer())
+    status, headers, body = _CATALOGUE_ANSWERS[key]
+    return status, dict(headers), body
+
+
+def _offerings(request, motos=EC2Response.describe_instance_type_offerings):
+    return _from_the_catalogue(request, lambda: motos(request))
 
 
 def _vcpus(type_name):

@@ -190,7 +190,7 @@ def test_offline_commands_know_what_was_looked_up_and_say_what_was_not(account, 
     assert account.start(written) == online
 
 
-def test_a_type_that_a_pattern_passes_over_stays_while_it_has_nodes(account):
+def test_a_type_that_a_pattern_passes_over_stays_while_it_has_nodes(account, few_families):
     own_image = {"node_config": {"ImageId": account.image()}, "price": 1}
     passed_over = {"m1.large", "p3dn.24xlarge"}
     pattern = {"small": {"match": {"CPU": 2, "GPU": 0}}, "large": {"match": {"CPU": 96, "GPU": 8}}}

@@ -1,5 +1,6 @@
 """`up` and `down` against moto, where nothing boots. Every call is checked against the operator's policy."""
 
+import functools
 import json
 from collections import Counter
 from unittest import mock
@@ -20,6 +21,8 @@ from tests.support.aws_setup import CLUSTER, NAMES, aws_fixture, client, without
 from tests.support.ec2 import lose_reply
 from tests.support.ec2_account import tags_in, written_config
 from tests.support.iam import RELEASED_POLICY, scope_of
+
+_installed_versions = functools.cache(package.installed_versions)
 
 
 class Killed(BaseException):
@@ -64,6 +67,7 @@ class User:
 @pytest.fixture
 def user(aws, account, monkeypatch):
     monkeypatch.setattr(package, "archive", lambda: b"the package")
+    monkeypatch.setattr(package, "installed_versions", _installed_versions)
     # With fewer objects to send, and no prices to ask for.
     monkeypatch.setattr("autoscaler.providers.aws.deployment.order._TOOLS", ())
     monkeypatch.setattr("autoscaler.providers.aws.deployment.rollout.warnings_of", lambda config: [])

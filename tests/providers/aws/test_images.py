@@ -123,7 +123,7 @@ def test_it_is_bought_with_an_image_or_a_driver_of_its_own_or_with_no_use_for_th
     assert account.order().request["InstanceType"] == "p3dn.24xlarge"
 
 
-def test_bounds_and_patterns_pass_over_such_types(account, retired_types):
+def test_bounds_and_patterns_pass_over_such_types(account, retired_types, few_families):
     wide = {"any": {"match": {"architecture": ["arm64", "x86_64"], "CPU": [2, 4], "memory": [0, "16GiB"]}}}
     families = {name.partition(".")[0] for name in account.start(wide)}
     assert families & {"g4ad", "a1", "m1", "c1", "g6f", "g4dn", "c6g"} == {"g4dn", "c6g"}
