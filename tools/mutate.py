@@ -29,7 +29,7 @@ import pytest
 from tools.mutants import ROOT, Mutant, Source
 
 TARGETS = ["decide/**/*.py", "state/*.py", "act.py", "teardown.py"]
-TESTS = ["tests/control", "tests/api/test_explain.py", "tests/api/test_operating.py"]
+TESTS = ["tests/control", "tests/api/test_explain.py", "tests/api/test_operating.py", "tests/sim/test_replay.py"]
 _LEFT_OUT = "not test_a_broken_loop_is_caught and not test_soak"  # the first is mutated already, the second is slow
 _LONGEST_WAIT = 30
 

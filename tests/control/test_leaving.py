@@ -55,6 +55,20 @@ def test_a_warning_that_comes_before_its_instance_is_known_is_kept():
     assert world.log("retire") == ["cordon i-1 (s): taken back"]
 
 
+def test_warnings_that_cannot_be_read_are_reported(world):
+    world.cloud.notices = lambda: 1 / 0
+    world.run_for(10)
+    assert len(world.log("notices")) == 1
+
+
+def test_a_silent_node_is_drained_and_never_evicted(world):
+    evicted, world.cloud.machines["i-1"].silent = [], True
+    world.engine.evict = evicted.append
+    world.edit(silence_timeout=20)
+    world.run_for(30)
+    assert (evicted, world.cloud.terminated) == ([], ["i-1"])
+
+
 def test_a_warning_with_no_deadline_cordons(world):
     world.cloud.pending_notices = [Notice("i-1", "taken back")]
     world.run_for(10)
@@ -136,6 +150,20 @@ def test_but_not_if_no_work_is_at_stake_or_the_provider_has_accepted_the_call(me
     world.members_are(**member)
     world.cloud.terminate = lambda ids: 1 / 0
     world.run_for(200)
+    assert (world.states(), world.log("keep")) == (["terminating"], [])
+
+
+def test_nor_on_an_observation_from_before_the_drain_was_done():
+    world = World(interval=20)
+    world.submit(CPU=4, duration=60)
+    world.run_to(100)
+    world.overrides.change_drains(add={"i-1"})
+    world.cloud.fault, world.engine.drain = failing("terminate"), lambda node_id: Drain.PENDING
+    world.run_to(140)
+    world.members_are(busy=True)
+    world.engine.drain = lambda node_id: Drain.DONE
+    world.tick()
+    world.loop.tick(poll=False)
     assert (world.states(), world.log("keep")) == (["terminating"], [])
 
 

@@ -156,6 +156,15 @@ def test_nothing_is_bought_anywhere_before_the_lease_has_been_read():
     assert world.alive() == []
 
 
+def test_a_termination_is_not_tried_again_while_its_providers_lease_cannot_be_read():
+    world = filled(cloud_class=FakeCloudWithLease, interval=20, idle_timeout=0)
+    world.cloud.fault = failing("terminate")
+    world.run_to(400)
+    world.cloud.fault = failing("lease")
+    world.run_for(40)
+    assert world.alive() == ["l"]
+
+
 def test_each_is_asked_to_terminate_only_its_own():
     world, asked = filled(interval=20, idle_timeout=0), {}
     for name, site in world.sites.items():

@@ -4,7 +4,7 @@ import pytest
 
 from autoscaler.control.ports.engine import Drain
 from autoscaler.control.ports.provider import TRIAL_OWNER, Misconfigured
-from tests.support.world import World, failing, once, types
+from tests.support.world import HangingCalls, World, failing, once, types
 
 
 def test_an_idle_node_is_drained_and_not_evicted():
@@ -129,3 +129,37 @@ def test_max_blind_time_passes_over_a_node_that_has_no_instance_yet():
     world.request(2, CPU=4)
     world.run_for(100)
     assert (world.cloud.terminated, world.states()) == (["i-1"], ["requested"])
+
+
+@pytest.mark.parametrize(
+    ("bounds", "ordered"),
+    [
+        ({"LARGEST_ORDER": 2, "_MOST_ORDERS_OF_A_TYPE": 1}, [2, 2, 1, 1]),
+        ({"LARGEST_ORDER": 2, "MOST_OPEN_ORDERS": 3}, [2, 2, 1]),
+        ({"limits.MAX_NODES": 4}, [3, 1]),
+    ],
+)
+def test_orders_are_bounded_in_size_in_number_and_by_the_most_nodes_that_a_loop_handles(bounds, ordered, monkeypatch):
+    world = World(types(s={"min_workers": 3}, l={"min_workers": 3}))
+    for name, value in bounds.items():
+        monkeypatch.setattr(f"autoscaler.control.decide.provisioning.{name}", value)
+    world.restart(calls := HangingCalls({"launch"}))
+    world.run_for(10)
+    calls.let_go()
+    assert sorted((order.count for order in world.cloud.orders), reverse=True) == ordered
+
+
+def test_a_types_own_join_timeout_counts():
+    world = World(types(s={"min_workers": 1, "join_timeout": 900}), interval=60)
+    world.cloud.boot = 800
+    world.run_to(1000)
+    assert (world.cloud.launched, world.states()) == (["s"], ["ready"])
+
+
+def test_the_drain_timeout_does_not_run_while_a_cordoned_node_finishes_its_work():
+    world = World(interval=20, drain_timeout=60)
+    world.submit(CPU=4)
+    world.run_to(100)
+    world.overrides.change_drains(add={"i-1"})
+    world.run_for(100)
+    assert (world.log("keep"), world.cloud.machines["i-1"].cordoned) == ([], True)

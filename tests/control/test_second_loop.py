@@ -206,6 +206,20 @@ class TestWithALease:
         world.run_for(20)
         assert world.alive() == ([] if has_held else ["s"])
 
+    def test_a_first_start_is_no_revocation_and_keeps_the_stored_requests(self, world):
+        world.request(1, CPU=4)
+        for _ in range(2):
+            world.restart()
+            world.tick()
+        assert list(world.requests.all()) == ["default"]
+
+    def test_a_loop_that_has_held_it_goes_on_by_owners_once_its_permission_is_withdrawn(self, world):
+        world.tick()
+        world.cloud.read_lease = raising(Misconfigured("grant ssm:GetParameter"))
+        world.edit(types(s={"min_workers": 5}), max_workers=5)
+        world.tick()
+        assert len(world.alive()) == 5
+
     def test_a_check_that_fails_before_a_launch_does_not_count_against_the_type(self, world):
         world.restart(calls := HangingCalls({"launch"}))
         world.tick()
