@@ -143,6 +143,16 @@ class TestWhatCostsMoneyOrBlocksWork:
         world.run_for(30)
         assert world.problems() == ""
 
+    def test_but_no_longer_once_a_person_has_ended_the_instance(self):
+        world = World(interval=20, idle_timeout=0)
+        world.cloud.fault = failing("terminate")
+        world.submit(CPU=4, duration=10)
+        world.run_to(100)
+        assert "terminating failed" in world.problems()
+        world.cloud.machines["i-1"].ends_at = 100
+        world.run_for(40)
+        assert world.problems() == ""
+
     def test_a_termination_that_has_no_effect(self):
         world = World()
         world.cloud.terminate = lambda ids: None

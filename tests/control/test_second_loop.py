@@ -324,6 +324,17 @@ class TestByOwnersAlone:
         world.run_for(150)
         assert world.cloud.terminated == (["i-1"] if engine else [])
 
+    @pytest.mark.parametrize(("theirs", "gives_way"), [((-1, 90), True), ((1, 2), False)])
+    def test_the_oldest_instance_of_each_decides(self, theirs, gives_way):
+        world = World(types(s={"min_workers": 1}), interval=30)
+        world.run_to(30)
+        world.request(2, CPU=4)
+        world.run_to(120)
+        for launched_at in theirs:
+            world.stranger().launched_at = launched_at
+        world.run_for(90)
+        assert bool(world.log("retire")) is gives_way
+
     def test_an_instance_that_has_ended_gives_no_claim(self):
         world = World(types(s={"min_workers": 1}), interval=30)
         world.run_to(300)
@@ -344,7 +355,7 @@ class TestByOwnersAlone:
         world = World(FOUR)
         world.run_to(100)
         other = world.second_loop()
-        other.tick()
+        other.run_for(20)
         world.cloud.list = list
         other.tick()
         assert len(world.cloud.launched) == 4

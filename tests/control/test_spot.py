@@ -301,6 +301,13 @@ class TestLosses:
         world.run_for(20)
         assert world.cloud.orders[1].offering == world.cloud.orders[0].offering
 
+    def test_one_that_is_taken_back_with_no_warning_does(self):
+        world = cluster(entry={"min_workers": 1})
+        world.run_to(300)
+        world.cloud.reclaim("i-1", notice=0)
+        world.run_for(20)
+        assert world.cloud.orders[1].offering.zone == "b"
+
     def test_advice_moves_even_old_work_and_to_on_demand_if_need_be_and_keeps_new_nodes_from_the_zone(self):
         world = cluster()
         world.members_are(oldest_s=HOUR)
