@@ -1,7 +1,7 @@
 """Replays work under Ray's scheduler and under ours, and prints a table of the benchmarks page.
 
     python -m tools.bench_bill unseen UniLu-Gaia-2014-2.swf      the headline
-    python -m tools.bench_bill timeouts UniLu-Gaia-2014-2.swf    `idle_timeout: auto` beside fixed timeouts
+    python -m tools.bench_bill timeouts UniLu-Gaia-2014-2.swf    both sides at several idle timeouts
     python -m tools.bench_bill tuned FOLDER
     python -m tools.bench_bill speed FOLDER
 
@@ -97,12 +97,13 @@ def unseen(log: Path) -> Iterator[Row]:
 
 
 def timeouts(log: Path) -> Iterator[Row]:
-    yield "`idle_timeout`", "bill", "mean wait"
+    yield "scheduler", "idle timeout", "bill", "mean wait"
     workload = days_of(read_trace(log), *UNSEEN)
-    for timeout in ("0s", "2m", "5m", "15m", "auto"):
-        outcomes = [run(workload, CPU_TYPES, rule, timeout) for rule in Placement]
+    settings = [("Ray", "2m"), ("Ray", "5m"), *(("ours", each) for each in ("0s", "2m", "5m", "15m", "auto"))]
+    for whose, timeout in settings:
+        outcomes = [run(workload, CPU_TYPES, rule, timeout, ray=whose == "Ray") for rule in Placement]
         bill, wait = (statistics.mean(getattr(each, key) for each in outcomes) for key in ("cost", "mean_wait_s"))
-        yield f"`{timeout}`", f"${bill:,.0f}", f"{wait:.1f} s"
+        yield whose, f"`{timeout}`", f"${bill:,.0f}", f"{wait:.1f} s"
 
 
 def tuned(folder: Path) -> Iterator[Row]:

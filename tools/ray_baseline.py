@@ -26,7 +26,6 @@ from autoscaler.model.demand import Bundles, Kind, Shape
 from autoscaler.model.lifecycle import State
 from autoscaler.planner.snapshot import Cause, Launch, NodeView, Plan, Snapshot, Termination, Unplaced
 
-IDLE_TIMEOUT = 300.0  # Ray's default
 _NO_LIMIT = 10**6
 
 
@@ -53,7 +52,7 @@ def plan_with_ray_quickly(snapshot: Snapshot) -> Plan:
     nodes = tuple(
         node
         for node in snapshot.nodes
-        if node.idle_s >= IDLE_TIMEOUT or any(resources.fits_in(node.free) for resources in waiting)
+        if node.idle_s >= node.idle_timeout or any(resources.fits_in(node.free) for resources in waiting)
     )
     present = {node.type_name for node in nodes}
     types = tuple(
@@ -105,7 +104,7 @@ def _scheduling_request(snapshot: Snapshot) -> SchedulingRequest:
         disable_launch_config_check=True,
         node_type_configs=configs,
         max_num_nodes=snapshot.max_workers,
-        idle_timeout_s=IDLE_TIMEOUT,
+        idle_timeout_s=max((node.idle_timeout for node in serving), default=None),
         resource_requests=_by_count(tuple((entry.shape, entry.count) for entry in snapshot.demand)),
         cluster_resource_constraints=[ClusterResourceConstraint(resource_requests=_by_count(requested))]
         if requested
