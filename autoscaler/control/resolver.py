@@ -62,8 +62,9 @@ class Resolver:
         resolved_for, last = self._last_good.get(name, (None, Resolved(())))
         if resolved_for == config and name not in self.unprepared:
             return replace(last, warnings=(*last.warnings, f"sizes and prices could not be refreshed: {cause}"))
-        # A pattern's types have names of their own.
-        names = [each.name for each in (*part.types, *last.types)]
+        # A pattern's types have names of their own. Any other type that the config has lost is removed.
+        entries = {each.name for each in resolved_for.types} if resolved_for else set()
+        names = [each.name for each in part.types] + [each.name for each in last.types if each.name not in entries]
         return Resolved((), unusable=dict.fromkeys(names, cause))
 
 

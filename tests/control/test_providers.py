@@ -257,3 +257,24 @@ class TestChangingProviders:
         self.claim(ledger, providers={"campus": "slurm", "lab": "slurm"})
         with pytest.raises(BadInput, match=r"has running nodes.*restore the name and place of the provider campus"):
             self.claim(ledger, providers={"lab": "slurm", "campus": "slurm"})
+
+
+def test_a_type_is_removed_also_while_its_provider_cannot_look_types_up():
+    world = World(types(s={"provider": "campus", "min_workers": 1}, l={"provider": "cloud"}), providers=PROVIDERS)
+    world.run_to(100)
+    world.sites["campus"].fault = failing("resolve")
+    world.edit(types(l={"provider": "cloud"}))
+    world.run_for(100)
+    assert (world.alive(), list(world.loop.view.cluster.catalogue.types)) == ([], ["l"])
+
+
+def test_an_order_is_not_sent_again_for_a_type_whose_edit_could_not_be_looked_up():
+    world = two_sites()
+    world.sites["campus"].fault = failing("launch")
+    world.submit(CPU=4)
+    world.run_to(5)
+    assert [each.order.type_name for each in world.loop.state.fleet.orders.values()] == ["s"]
+    world.sites["campus"].fault = failing("resolve")
+    world.edit({**TYPES, "s": {**TYPES["s"], "node_config": {"ImageId": "mended"}}})
+    world.run_for(600)
+    assert world.cloud.launched == ["l"]

@@ -112,7 +112,9 @@ def settle_unanswered(
         confirmed_at = listed_at[0] if len(listed_at) == LISTINGS_TO_CONFIRM else -math.inf
         order, since = each.order, each.created_at if each.unknown_since is None else each.unknown_since
         pause = min(LONGEST_REPLAY_PAUSE, FIRST_REPLAY_AFTER * 2 ** min(each.attempts - 1, 10))
-        node_type, is_hung = cluster.catalogue.resolved(order.type_name), order.token in cluster.hung_orders
+        # What is known of an unusable type may be from before an edit.
+        is_usable, is_hung = order.type_name not in cluster.catalogue.unusable, order.token in cluster.hung_orders
+        node_type = cluster.catalogue.resolved(order.type_name) if is_usable else None
         # A call that hangs may launch at any age, and only a replay can settle whether it will.
         is_open = is_hung or (len(each.waiting) == order.count and not each.is_expired(cluster.now))
         is_open &= not cluster.offers.passed_over.intersection(each.waiting)
