@@ -6,6 +6,7 @@ import urllib.request
 import pytest
 
 from tests.support.aws_setup import Setup
+from tests.support.walkthrough import Reader
 
 pytestmark = [pytest.mark.engine, pytest.mark.timeout(900)]
 
@@ -26,20 +27,32 @@ def alive(cloud):
     return [each.id for each in cloud.ec2.alive()]
 
 
-@pytest.mark.parametrize("engine", ["dask", "ray"])
-def test_init_up_exec_down(cloud, iam, laptop, engine):
-    laptop.init(engine)
-    laptop.up()
-    (head,) = cloud.nodes
-    results = json.loads(laptop.exec("python", "train.py").stdout.splitlines()[-1])
-    _, small, large = cloud.nodes
-    assert results == [[small.id, "first"], [large.id, "first"]]
+def check_head_and_two_workers(cloud, laptop):
+    head, small, large = cloud.nodes
     assert [each.instance.instance_type for each in (small, large)] == ["m6i.large", "c6i.2xlarge"]
 
     status = laptop.status()
     assert ({node["id"] for node in status["nodes"]}, status["head"]["id"]) == ({small.id, large.id}, head.id)
     assert status["head"]["hourly_cost"] > 0 and status["problems"] == []
     assert "start the worker" in laptop.run("logs", large.id).stdout
+
+
+def test_the_manuals_first_cluster_with_dask(cloud, iam, laptop):
+    with Reader(laptop.project, laptop.patience, HOME=str(laptop.home)) as reader:
+        for line, _ in reader.follow("start/aws.md"):
+            if line.startswith("autoscaler exec"):
+                check_head_and_two_workers(cloud, laptop)
+    assert (len(cloud.nodes), alive(cloud), Setup().state()) == (3, [], {})
+
+
+def test_init_up_exec_down_with_ray(cloud, iam, laptop):
+    laptop.init("ray")
+    laptop.up()
+    assert len(cloud.nodes) == 1
+    results = json.loads(laptop.exec("python", "train.py").stdout.splitlines()[-1])
+    _, small, large = cloud.nodes
+    assert results == [[small.id, "first"], [large.id, "first"]]
+    check_head_and_two_workers(cloud, laptop)
 
     laptop.down("--all")
     assert (alive(cloud), Setup().state()) == ([], {})

@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+import yaml
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
@@ -29,9 +30,23 @@ def is_broken(path, anchor):
     return anchor not in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+def pages_in(nav):
+    if isinstance(nav, str):
+        return [DOCS / nav]
+    return [page for entry in (nav.values() if isinstance(nav, dict) else nav) for page in pages_in(entry)]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     assert [f"{path}#{anchor}" for path, anchor in links_in(page) if is_broken(path, anchor)] == []
+
+
+def test_the_index_links_to_every_page():
+    assert set(PAGES[1:]) - {path for path, _ in links_in(DOCS / "index.md")} == {DOCS / "index.md"}
+
+
+def test_the_sites_menu_has_every_page_once():
+    assert sorted(pages_in(yaml.safe_load((ROOT / "mkdocs.yml").read_text())["nav"])) == PAGES[1:]
 
 
 def test_pages_that_the_source_and_the_example_configs_mention_exist():
