@@ -10,6 +10,7 @@ from autoscaler.control.decision import Decision, Gate
 from autoscaler.control.snapshot import ClusterSnapshot
 from autoscaler.control.state import ClusterState
 from autoscaler.control.view import View
+from autoscaler.model.bounds import describe_bound
 from autoscaler.model.demand import Kind
 from autoscaler.model.lifecycle import ON_THE_WAY, State
 from autoscaler.model.values import format_duration, format_price, plural
@@ -158,7 +159,8 @@ def _blocked(cluster: ClusterSnapshot, decision: Decision, failures: Mapping[str
         if name in failures and (offer.available == 0 or name in on_trial or name in budget.bought):
             yield name, f"nodes of {name} fail: the last one {failures[name].partition(chr(10))[0]}"
         elif serving[name] < minimum and (offer.why_not or not is_freeing):
-            yield name, f"{name} has {serving[name]} of its min_workers of {minimum}: {budget.obstacle(offer)[1]}"
+            wanted = describe_bound("min_workers", minimum)
+            yield name, f"{name} has {serving[name]} of its {wanted}: {budget.obstacle(offer)[1]}"
 
 
 def _about(subjects: list[str], trouble: str) -> str | None:

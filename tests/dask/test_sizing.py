@@ -153,7 +153,7 @@ def resized_messages(first, then, **settings):
     world.sizing = then
     world.run_for(900)
     reasons += world.loop.view.plan.kept.values()
-    return "\n".join([*reasons, *(line for line in world.log() if not line.startswith("config reloaded"))])
+    return "\n".join([*reasons, *world.log()])
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def resized_messages(first, then, **settings):
 )
 def test_messages_name_the_call_that_set_a_bound_and_no_config_key(call, first, then):
     messages = resized_messages(first, then)
-    assert "_workers" not in messages
+    assert "_workers" not in messages and "config reloaded" not in messages
     for bound in ("minimum of 2 nodes", "maximum of 2 nodes", "minimum of 1 node", "maximum of 1 node"):
         assert f"{bound} from {call}" in messages
 
@@ -175,3 +175,11 @@ def test_messages_name_the_config_key_where_that_is_the_bound():
     messages = resized_messages(sizing, sizing, small={"min_workers": 1}, max_workers=2)
     assert "min_workers of 1" in messages and "max_workers of 2" in messages
     assert "adapt()" not in messages
+
+
+def test_a_size_that_cannot_be_launched_is_a_problem_that_names_the_call():
+    world = sized_world(Sizing())
+    world.cloud.stock["small"] = 0
+    world.sizing = Sizing().scaled({"small": 2}, {}, is_adaptive=False)
+    world.run_for(60)
+    assert "small has 0 of its minimum of 2 nodes from scale()" in world.problems()

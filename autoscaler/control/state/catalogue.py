@@ -77,7 +77,9 @@ class CatalogueState:
         if is_edit:
             self._accepted = written
             self._report("")
-            if changes := _describe_changes(self.config, config):
+            # Dask's scale() and adapt() change the config without a reload. Launches and drains name those calls.
+            is_reload = config.document is not self.config.document
+            if is_reload and (changes := _describe_changes(self.config, config)):
                 self._journal.record("config", "", f"config reloaded: {changes}")
         self._take(config, result.value)
         self._journal.trouble("prices", None)
