@@ -179,7 +179,7 @@ def python_page():
         for name in sorted(homes, key=lambda name: name[0].isupper()):
             (node,) = (each for each in parsed(homes[name]).body if getattr(each, "name", "") == name)
             yield from (f"### `{name}`", f"```text\n{declaration(node, homes[name])}\n```")
-            yield from [described(doc, name)] if (doc := ast.get_docstring(node)) else []
+            yield described(ast.get_docstring(node), f"{module}.{name}")
             for method in node.body:
                 if isinstance(method, ast.FunctionDef) and method.name[0] != "_" and (doc := ast.get_docstring(method)):
                     yield f"#### `{name}.{method.name}`"

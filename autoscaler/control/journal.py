@@ -1,4 +1,4 @@
-"""Rows and events on their way to the ledger. An event is a line of the log, which is silent while nothing changes."""
+"""Collects rows and events for the ledger, and logs each event. Nothing is logged while nothing changes."""
 
 import copy
 import logging

@@ -77,7 +77,7 @@ def report(
     journal.notes("spot-wait", [f"waiting for spot {name}" for name in sorted(awaited)], warning=False)
     kept = decision.kept_from_spot.items()
     journal.notes(
-        "spot-return", [f"{name} cannot return to spot, as the new node comes first: {why}" for name, why in kept]
+        "spot-return", [f"{name} cannot return to spot, as a new node must start first: {why}" for name, why in kept]
     )
     pace = f"each is replaced once it is idle, {state.settings.max_replacing} at a time"
     outdated = [

@@ -75,7 +75,7 @@ def joined(parts: Sequence[Resolved]) -> Resolved:
     for each in (each for part in parts for each in part.types):
         first = types.setdefault(each.name, each)
         if first is not each:
-            warnings.append(f"{each.provider} has types that {first.provider} has too, and buys none of those")
+            warnings.append(f"{each.provider} shares type names with {first.provider}, whose types are used")
     unusable = {name: why for part in parts for name, why in part.unusable.items()}
     return Resolved(tuple(types.values()), tuple(dict.fromkeys(warnings)), unusable)
 

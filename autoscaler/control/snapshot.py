@@ -1,4 +1,4 @@
-"""All that a decision may rest on. Nothing in it changes once it is made."""
+"""The immutable input of a decision: everything that is known about the cluster at one tick."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

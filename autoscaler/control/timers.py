@@ -1,3 +1,5 @@
+"""Checks deadlines, and remembers the earliest one that has not passed."""
+
 import math
 
 

@@ -1,4 +1,4 @@
-"""What holds back launches and disruptions, whatever their merits."""
+"""The conditions that hold back launches and disruptions, such as a pause or a silent engine."""
 
 from autoscaler.control.decision import Action, Disruption, Gate
 from autoscaler.control.records import ABSENT, Node, Reason

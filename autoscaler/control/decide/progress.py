@@ -1,4 +1,4 @@
-"""How far each request has come."""
+"""Works out whether each request is waiting, met or impossible, and why."""
 
 from collections.abc import Iterable, Mapping
 

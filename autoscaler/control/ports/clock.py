@@ -1,3 +1,5 @@
+"""The `Clock` interface, through which the loop reads the time, so that tests and replays can supply their own."""
+
 import time
 from typing import Protocol
 

@@ -1,4 +1,4 @@
-"""Whoever runs the tasks."""
+"""The `Engine` interface: what the loop asks of the system that runs the tasks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -19,6 +19,8 @@ HEAD_API_PORT = 8799  # of the loop on a head that `up` started, unless the conf
 
 @dataclass(frozen=True)
 class EngineContext:
+    """What an engine's `create` function is given beside its settings."""
+
     config: Config  # as it was at start-up
     state_dir: Path
     clock: Clock = field(default_factory=SystemClock)
@@ -48,6 +50,8 @@ class Member:
 
 @dataclass(frozen=True, slots=True)
 class Observation:
+    """The engine's workers and pending work at one moment, as `Engine.observe` returns them."""
+
     members: tuple[Member, ...] = ()
     demand: tuple[Demand, ...] = ()
     gangs: tuple[Gang, ...] = ()
@@ -59,6 +63,8 @@ class Observation:
 
 
 class Drain(StrEnum):
+    """The answer to `Engine.drain` or `Engine.evict`."""
+
     DONE = "done"  # it holds nothing and will be given nothing; also the answer for an unknown node
     PENDING = "pending"  # ask again
     REFUSED = "refused"  # it is busy, and serves on
@@ -89,17 +95,20 @@ class HeadService:
 
 
 class Engine(ABC):
-    """All but `join_script` and `forget` are called off the loop's thread, several at a time, and need time-outs."""
+    """The base class of an engine.
+
+    Every method but `join_script` and `forget` is called from other threads, several at a time, and needs a timeout.
+    """
 
     can_uncordon: bool = True  # if not, the loop never calls off the drain of a node that is cordoned
 
     @abstractmethod
     def observe(self) -> Observation:
-        """Demand and members at one moment. Raises rather than answer in part."""
+        """Returns the demand and the members at one moment. Raise an error rather than return a part."""
 
     @abstractmethod
     def drain(self, node_id: str) -> Drain:
-        """Gives the node up if, and only if, nothing is lost by it. The check and the act are one step."""
+        """Removes the node from the engine only if that loses nothing. The check and the removal must be atomic."""
 
     @abstractmethod
     def join_script(self, kind: InstanceType) -> str:

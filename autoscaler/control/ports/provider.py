@@ -1,4 +1,4 @@
-"""Where nodes come from."""
+"""The `Provider` interface: what the loop asks of the system that launches and terminates nodes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -21,6 +21,8 @@ ShowProgress = Callable[[str, int, int], None]
 
 @dataclass(frozen=True)
 class ProviderContext:
+    """What a provider's `create` function is given beside its settings."""
+
     config: Config  # as it was at start-up
     state_dir: Path
     clock: Clock = field(default_factory=SystemClock)
@@ -50,6 +52,8 @@ class Order:
 
 
 class Phase(StrEnum):
+    """The state of an instance at its provider."""
+
     PENDING = "pending"
     RUNNING = "running"
     BROKEN = "broken"  # exists and will never serve, such as a stopped instance: the loop terminates it
@@ -59,7 +63,11 @@ class Phase(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Instance:
-    """Token, owner, type and fingerprint are the order's, and are stored with the instance as it is created."""
+    """An instance as the provider lists it.
+
+    `token`, `owner`, `type_name` and `fingerprint` come from the `Order`. Store them with the instance as it is
+    created.
+    """
 
     id: str
     phase: Phase
@@ -102,6 +110,8 @@ class Notice:
 
 @dataclass(frozen=True)
 class Resolved:
+    """The types with their sizes, prices and offerings, as `Provider.resolve` returns them."""
+
     types: tuple[InstanceType, ...]
     warnings: tuple[str, ...] = ()
     # By name, why a type cannot be launched now, such as a deleted subnet. It need not be in `types`. Its nodes stay,
@@ -123,11 +133,11 @@ class Lease:
 
 
 class Rejected(AutoscalerError):
-    """This call launched nothing. The subclass names the remedy."""
+    """Raised by `Provider.launch` when it is certain that nothing was launched. Raise a subclass, which says why."""
 
 
 class NoStock(Rejected):
-    """Try another offering. With scope `subnet`, no type can be had in that subnet."""
+    """The offering is out of stock, so the loop tries another. With scope `subnet`, that is so for every type there."""
 
     def __init__(self, message: str, scope: Literal["offering", "subnet"] = "offering") -> None:
         super().__init__(message)
@@ -135,7 +145,7 @@ class NoStock(Rejected):
 
 
 class QuotaExceeded(Rejected):
-    """Wait for quota. It holds back the offering's quota group, or with scope `all`, every launch."""
+    """A quota is used up. The loop holds back the offering's quota group, or with scope `all`, every launch."""
 
     def __init__(self, message: str, scope: Literal["group", "all"] = "group") -> None:
         super().__init__(message)
@@ -143,15 +153,15 @@ class QuotaExceeded(Rejected):
 
 
 class TooLarge(Rejected):
-    """Ask for fewer at once."""
+    """The order is for too many instances at once, so the loop asks for fewer."""
 
 
 class TokenSpent(Rejected):
-    """What the token launched has ended already. Use a new one."""
+    """The instances that this token launched have ended already, so the loop uses a new token."""
 
 
 class Misconfigured(Rejected):
-    """Tell the operator. It says nothing about an earlier call with the same token."""
+    """A setting or a permission is wrong, and a person must fix it. An earlier call with the token may have worked."""
 
     def __init__(self, message: str, scope: Literal["type", "market", "all"] = "type") -> None:
         super().__init__(message)
@@ -163,7 +173,10 @@ class Unreachable(Misconfigured):
 
 
 class Provider(ABC):
-    """All but `prepare` and `listed_head` are called off the loop's thread, several at a time, and may block."""
+    """The base class of a provider.
+
+    Every method but `prepare` and `listed_head` is called from other threads, several at a time, and may block.
+    """
 
     listing_lag: float = 0.0  # how long a new instance may be missing from `list`
     stops_nodes_on_exit: bool = False

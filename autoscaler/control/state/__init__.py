@@ -84,7 +84,7 @@ class ClusterState:
             "cordon": self.removals.cordoned,
             "drain": self.removals.drained,
             "terminate": self.removals.terminated,
-            "report": lambda result: journal.trouble("report", result.trouble("the engine took no report")),
+            "report": lambda result: journal.trouble("report", result.trouble("reporting to the engine failed")),
         }
 
     @property

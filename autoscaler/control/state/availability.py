@@ -72,7 +72,7 @@ class Availability:
 
     def reclaimed(self, node: Node, member: Member | None) -> None:
         """Where one instance was taken back, its replacement would be next."""
-        self.refusals.avoid(node, AFTER_NO_STOCK, "one was just taken back")
+        self.refusals.avoid(node, AFTER_NO_STOCK, "a spot node there was just interrupted")
         if node.offering.market is Market.SPOT and (node_type := self._catalogue.current.resolved(node.type_name)):
             self.losses.lost(node, member, node_type)
 
@@ -120,7 +120,7 @@ class Availability:
         return streak.failures if streak else 0
 
     def _pass_over_slow_queues(self, nodes: Mapping[str, Node], offers: dict[str, Buyable]) -> list[str]:
-        """The jobs that have waited out their queue_timeout, if another type could take their work.
+        """The jobs that have been queued for their queue_timeout, if another type could take their work.
 
         Their types are made unavailable in `offers`.
         """
@@ -138,7 +138,7 @@ class Availability:
         for node in jobs:
             # That outlasts the job, which may be cancelled to make room for the other type.
             until = timers.now + min(_AFTER_QUEUE, 3 * interval + timeouts[node.type_name])
-            self._slow[node.type_name] = f"{node} has waited out its queue_timeout", until
+            self._slow[node.type_name] = f"{node} has been queued for its whole queue_timeout", until
         self._slow = {name: each for name, each in self._slow.items() if name in offers and not timers.passed(each[1])}
         for name, (why, _) in self._slow.items():
             offers[name] = replace(offers[name], available=0, why_not=why)

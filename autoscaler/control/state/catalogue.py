@@ -87,7 +87,7 @@ class CatalogueState:
         estimated = [name for name, each in self._resolved.items() if each.price_source is PriceSource.ESTIMATE]
         if estimated and config.settings.max_hourly_cost is not None:
             warnings.append(
-                f"max_hourly_cost rests on estimated prices for {len(estimated)} types, such as {estimated[0]}"
+                f"max_hourly_cost relies on estimated prices for {len(estimated)} types, such as {estimated[0]}"
             )
         self._journal.notes("config-warning", warnings)
 

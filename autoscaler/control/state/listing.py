@@ -1,4 +1,4 @@
-"""Keeps the fleet in step with the provider's listings, and believes no bad news on one of them alone."""
+"""Updates the fleet from the provider's listings. A node's loss is believed only after several listings agree."""
 
 from collections.abc import Mapping, Sequence
 
@@ -198,7 +198,7 @@ class Listing:
             self._journal.record("advice", node.id, f"{node} is at risk: {advice}", Reason.AT_RISK, warning=True)
             self._fleet.put(node._replace(advice=advice))
             if node.offering.market is Market.SPOT:
-                self._availability.refusals.avoid(node, _AFTER_ADVICE, "one is at risk there")
+                self._availability.refusals.avoid(node, _AFTER_ADVICE, "a node there is at risk")
 
     def _gone(self, node: Node) -> None:
         self._availability.losses.ended(node)

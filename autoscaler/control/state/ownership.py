@@ -1,4 +1,4 @@
-"""Whose instances are whose, going by their owner tags, and which of two loops gives way."""
+"""Tells from the owner tags which loop each instance belongs to, and which of two loops must yield."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""What the provider has refused lately, and so which of a type's offerings are worth asking for."""
+"""Remembers the provider's recent refusals, so that those offerings are not tried again at once."""
 
 import math
 from collections.abc import Callable, Hashable

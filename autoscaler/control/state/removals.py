@@ -91,7 +91,7 @@ class Removals:
         elif result.value is Drain.REFUSED:
             self.failed_drains.pop(node.id, None)
             if node.silent_since is not None:
-                self.failed_drains[node.id] = f"{node} is no member, and yet the engine says that it may hold work"
+                self.failed_drains[node.id] = f"{node} is not listed by the engine, but it may hold work"
             self._wait_before_next_drain(self._fleet.move(node, NodeEvent.KEPT))
             self._journal.record("keep", node.id, f"keep {node}: the engine refused the drain, as it holds work")
 

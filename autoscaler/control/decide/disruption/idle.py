@@ -1,4 +1,4 @@
-"""Nodes that hold nothing: past their idle timeout, over a limit, or retired."""
+"""Drains idle nodes that are past their idle timeout, over a limit, or retired."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator

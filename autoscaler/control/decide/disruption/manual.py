@@ -1,4 +1,4 @@
-"""Nodes that go for a cause outside this loop: a person's order, or another loop with the better claim."""
+"""Drains the nodes that a person asked to drain, and this loop's nodes when it yields to a second loop."""
 
 from collections.abc import Iterator
 

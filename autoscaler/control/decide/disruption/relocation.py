@@ -1,4 +1,4 @@
-"""Replaces a node by one of its type in another offering: on-demand by spot, and one at risk by one that is not."""
+"""Replaces a node with one of the same type: on-demand with spot, or spot at risk with spot elsewhere."""
 
 from collections.abc import Iterator
 
