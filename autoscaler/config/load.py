@@ -98,7 +98,7 @@ def _with_doubtful_limits(config: Config) -> Config:
     known = {CPU, MEMORY, *ACCELERATORS, *(name for each in config.types for name in each.declared)}
     doubts = (
         config.document.located(
-            f"limits nothing unless a type has this resource, and no type declares it{did_you_mean(name, known)}",
+            f"no type declares it{did_you_mean(name, known)}",
             ("max_resources", name),
         )
         for name in config.settings.max_resources
