@@ -55,7 +55,9 @@ class Finder:
     def find(self, may_add: bool) -> Additions:
         found, data = Additions(), data_of(self.text)
         for part in parse_config(self.text, self.path, find_plugin).parts().values():
-            if may_add and types_in(data) and part.types and (part.provider is None or part.provider.name == "aws"):
+            # A Ray file for a cloud that is not supported has no provider either.
+            sells_them = part.provider.name == "aws" if part.provider else not is_ray_file(data)
+            if may_add and sells_them and types_in(data) and part.types:
                 for new, _, sibling in _undominated(self._offers(part, data, found.notes)):
                     if new.name not in found.entries:
                         found.entries[new.name] = _entry(new, sibling, data, is_looked_up=part.provider is not None)

@@ -14,6 +14,7 @@ from autoscaler.advise.rewriting import Rewritten
 from autoscaler.advise.search import Search
 from autoscaler.advise.trial import Result
 from autoscaler.model.errors import AutoscalerError
+from autoscaler.model.values import plural
 
 LEAST_SAVING = 0.01
 _SAME_WAIT_S, _SAME_WAIT_SHARE = 1.0, 0.05
@@ -88,7 +89,7 @@ class Advice:
 def advise(question: Question, deadline: float, jobs: int, on_progress: Callable[[str], None]) -> Advice:
     """`deadline` is by time.monotonic. `on_progress` is called often, with what is being done."""
     ready, doing = prepared(question), "the present config comes first"
-    with closing(Pool(ready.study, jobs, lambda done: on_progress(f"{done} replays done; {doing}"))) as pool:
+    with closing(Pool(ready.study, jobs, lambda done: on_progress(f"{plural(done, 'replay')} done; {doing}"))) as pool:
         trials = [(NONE, part) for part in reversed(list(ready.study.parts))]
         pool.run(trials, deadline)
         present = {part: result for part in ready.study.parts if (result := pool.results.get((NONE, part)))}
@@ -118,10 +119,10 @@ def advise(question: Question, deadline: float, jobs: int, on_progress: Callable
 
 
 def _time_for_checks(advice: Advice, best: Result, changes: int, jobs: int) -> float:
-    """Two configs on the whole trace, and each change on the held-out part, with half as much again to spare."""
+    """Two configs on the whole trace, and the changes on the held-out part, with some time to spare."""
     tasks = {part: len(work.workload.tasks) for part, work in advice.prepared.study.parts.items()}
     replays = {part: best.seconds * count / tasks[advice.chosen_on] for part, count in tasks.items()}
-    return 1.5 * (2 * replays[Part.WHOLE] + replays[advice.reported_on] * (2 + changes) / jobs)
+    return 1.25 * (2 * replays[Part.WHOLE] + replays[advice.reported_on] * (2 + min(changes, 8)) / jobs)
 
 
 def _check(advice: Advice, search: Search, pool: Pool, deadline: float) -> None:

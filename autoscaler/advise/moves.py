@@ -12,9 +12,9 @@ from autoscaler.model.catalogue import InstanceType, Market
 from autoscaler.model.demand import Shape
 from autoscaler.model.values import parse_duration
 
-# The likeliest first.
-_TIMEOUTS = ("auto", "2m", "10m", "1m", "30m", "5m", "20m", "1h", "3h")
-_SHORTER, _LONGER = ("1m",), ("15m", "1h")
+# The likeliest first, for a config with time to spare and for one that waits too long.
+_TIMEOUTS = {False: ("auto", "2m", "1m", "5m", "10m", "30m"), True: ("10m", "20m", "5m", "1h", "auto", "3h")}
+_TIMEOUTS_OF_A_TYPE = {False: ("1m", "15m"), True: ("30m", "2h")}
 _TYPES_TRIED = 3
 _MOSTLY_UP = 0.7
 
@@ -56,24 +56,31 @@ class Moves:
         sets.append([*twins, *(name for ranking in self.rankings for name in ranking)])
         return [_adding(names) for names in sets if names and Lever.ADD in self.levers]
 
-    def around(self, changes: Changes, result: Result) -> list[Move]:
+    def around(self, changes: Changes, result: Result, is_too_slow: bool) -> list[Move]:
         """The levers take turns, each with its likeliest move first. The empty move is for a trimmed config."""
-        types = self._types(changes)
-        used = [types[name] for name in result.outcome.types if name in self.editable or name in self.addable]
-        by_lever = {
-            Lever.SPOT: self._spot(used),
-            Lever.PREPAID: self._prepaid(changes, used, result),
-            Lever.IDLE_TIMEOUT: self._timeouts(used, result),
-            Lever.ADD: self._additions(types, used),
-            Lever.MINIMUM: self._minimums(changes, used, result),
-            Lever.DROP: self._drops(types, used),
-            Lever.HEADROOM: self._headroom(changes, result),
-        }
-        streams = [moves for lever, moves in by_lever.items() if lever in self.levers]
+        types, uses = self._types(changes), result.outcome.types
+        used = [types[name] for name in uses if name in self.editable or name in self.addable]
+        if is_too_slow:
+            # Tasks wait at launches. Otherwise the types are in the order of their cost.
+            used.sort(key=lambda kind: -uses[kind.name].launches)
+        by_lever = (
+            (Lever.SPOT, self._spot(used)),
+            (Lever.PREPAID, self._prepaid(changes, used, result)),
+            (Lever.IDLE_TIMEOUT, self._timeouts(used, is_too_slow)),
+            (Lever.MINIMUM, self._minimums(changes, used, result)),
+            (Lever.ADD, self._additions(types, used)),
+            (Lever.IDLE_TIMEOUT, self._timeouts_of_types(used, result, is_too_slow)),
+            (Lever.HEADROOM, self._headroom(changes, result)),
+            (Lever.DROP, self._drops(types, used)),
+        )
+        streams = [moves for lever, moves in by_lever if lever in self.levers]
         # Without its twin, the planner would pay more for the same node, which can do better only by chance.
         twins = {Change(Lever.ADD, name) for name in self._twins(types.values())}
-        streams.append(Move(undone=frozenset([each])) for each in in_order(changes - twins))
-        return [Move(), *(move for turn in zip_longest(*streams) for move in turn if move)]
+        rank = {kind.name: number if is_too_slow else -number for number, kind in enumerate(used)}
+        undoable = sorted(in_order(changes - twins), key=lambda each: rank.get(str(each.subject), len(used)))
+        streams.append(Move(undone=frozenset([each])) for each in undoable)
+        useful = ((move for move in moves if self.checked(move.applied_to(changes)) != changes) for moves in streams)
+        return [Move(), *(move for turn in zip_longest(*useful) for move in turn if move)]
 
     def trimmed(self, changes: Changes, result: Result) -> Changes:
         """Without the changes to types that the replay never launched, unless that is what the change is for."""
@@ -150,17 +157,18 @@ class Moves:
         yield _making(*changes)
         yield from map(_making, changes)
 
-    def _timeouts(self, used: Sequence[InstanceType], result: Result) -> Iterator[Move]:
+    def _timeouts(self, used: Sequence[InstanceType], is_too_slow: bool) -> Iterator[Move]:
         entries = self.present.settings.available_instance_types
         own = [kind.name for kind in used if kind.name in entries and entries[kind.name].idle_timeout is not None]
-        for value in _TIMEOUTS:
-            yield _making(Change(Lever.IDLE_TIMEOUT, "", value))
-            yield from (_making(Change(Lever.IDLE_TIMEOUT, name, value)) for name in own[:_TYPES_TRIED])
-        # Each launch ends in one idle timeout, at the type's price, and starts with a wait.
+        for value in _TIMEOUTS[is_too_slow]:
+            yield from (_making(Change(Lever.IDLE_TIMEOUT, name, value)) for name in (*own[:_TYPES_TRIED], ""))
+
+    def _timeouts_of_types(self, used: Sequence[InstanceType], result: Result, is_too_slow: bool) -> Iterator[Move]:
+        """Each launch starts with a wait, and ends with one idle timeout at the type's price."""
         uses = result.outcome.types
-        for values, power in ((_SHORTER, 1), (_LONGER, 0)):
-            ranked = sorted(used, key=lambda kind: -uses[kind.name].launches * kind.price**power)[:_TYPES_TRIED]
-            yield from (_making(Change(Lever.IDLE_TIMEOUT, kind.name, value)) for value in values for kind in ranked)
+        ranked = used if is_too_slow else sorted(used, key=lambda kind: -uses[kind.name].launches * kind.price)
+        for value in _TIMEOUTS_OF_A_TYPE[is_too_slow] if len(used) > 1 else ():
+            yield from (_making(Change(Lever.IDLE_TIMEOUT, kind.name, value)) for kind in ranked[:_TYPES_TRIED])
 
     def _minimums(self, changes: Changes, used: Sequence[InstanceType], result: Result) -> Iterator[Move]:
         changed = values_of(changes, Lever.MINIMUM)

@@ -4,12 +4,13 @@ The standard library's pools cannot end a task that has started, and their worke
 """
 
 import os
+import signal
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 
 from autoscaler.advise.trial import Abandoned, Result, Study, Trial
@@ -35,8 +36,9 @@ class Pool:
         if self.jobs == 1:
             self._run_here(queue, deadline)
             return
-        while len(self._processes) < min(self.jobs, len(queue)):
-            self._start()
+        with _uninterrupted():
+            while len(self._processes) < min(self.jobs, len(queue)):
+                self._start()
         try:
             while (queue or any(each in trials for each in self._busy.values())) and time.monotonic() < deadline:
                 while queue and self._idle:
@@ -91,6 +93,19 @@ class Pool:
     def _keep(self, trial: Trial, answer: Result | str) -> None:
         self.results[trial] = None if isinstance(answer, str) else answer
         self.refusals += [answer] if isinstance(answer, str) else []
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C back, so that no process is started without being noted."""
+    held: list[int] = []
+    usual = signal.signal(signal.SIGINT, lambda number, _: held.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        if held:
+            signal.raise_signal(signal.SIGINT)
 
 
 def _serve(link: Connection) -> None:

@@ -201,10 +201,11 @@ def _notes_on_changes(advice: Advice) -> list[str]:
     if values_of(advice.changes, Lever.DROP):
         found.append("No task of the trace needs a dropped type. A task that is larger than any in the trace may.")
     if advice.rewritten and advice.rewritten.commitment:
+        length = advice.present[Part.WHOLE].outcome.duration_s
         found.append(
             f"The bills include {format_price(advice.rewritten.commitment)}, day and night, for the new prepaid nodes"
             f" at your discount of {advice.question.discount * 100:g}%. Buy them before you run the new config. They"
-            " save money only while your load stays like the trace's."
+            f" save money only while your load stays like that of the trace, which covers {format_duration(length)}."
         )
     return found
 

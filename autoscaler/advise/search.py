@@ -86,7 +86,8 @@ class Search:
         size, tried, streams = max(_LEAST_BATCH, 2 * self._pool.jobs), self.tried, []
         for parent in self._parents():
             moves = sorted(
-                self._moves.around(parent, tried[parent]), key=lambda move: self._tries[move] * (move != Move())
+                self._moves.around(parent, tried[parent], tried[parent].wait > self._wait),
+                key=lambda move: self._tries[move] * (move != Move()),
             )
             streams.append(islice(self._untried(parent, moves), size))
         return [each for turn in zip_longest(*streams) for each in turn if each][:size]

@@ -38,7 +38,7 @@ StockFile = Annotated[
 ]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Hold the minimums at least this long.")]
 SpotLife = Annotated[str | None, typer.Option(metavar="TIME", help="The mean time until a spot node is taken back.")]
-Seed = Annotated[int, typer.Option(help="For the spot losses.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="Chooses when spot nodes are taken back.")]
 Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page with charts.")]
 
 

@@ -97,8 +97,11 @@ available_instance_types:
     assert [kind.price for kind in new.config.types[3:]] == [0.978, 0.173]
 
 
-def test_a_batch_queue_gets_no_types(find):
-    found = find("provider: slurm\navailable_instance_types: {node: {resources: {CPU: 64}, price: 9}}")
+@pytest.mark.parametrize(
+    "start", ["provider: slurm\navailable_instance_types", "provider: {type: gcp}\navailable_node_types"]
+)
+def test_a_batch_queue_or_another_cloud_gets_no_types(find, start):
+    found = find(start + ": {node: {resources: {CPU: 64}, price: 9}}")
     assert not found.entries
     assert "aws provider" in found.notes[0]
 

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -176,7 +177,9 @@ def test_a_budget_that_allows_no_replay_is_an_error():
 def test_ctrl_c_ends_the_replays_processes_and_writes_nothing():
     write(BIG, hourly(2000))
     line = [sys.executable, "-m", "autoscaler", "advise", "c.yaml", "t.csv", "--jobs", "2"]
-    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
+    # A shell starts its background jobs with SIGINT ignored.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         while len(children := psutil.Process(process.pid).children()) < 2 and process.poll() is None:
             time.sleep(0.02)
         process.send_signal(signal.SIGINT)
