@@ -34,6 +34,7 @@ nav:
       - Running a cluster:
           - Dashboard and alerts: guides/dashboard.md
           - Editing the config: guides/editing-the-config.md
+          - Lowering the bill: guides/lowering-the-bill.md
           - Simulating: guides/simulating.md
           - Production: guides/production.md
           - Troubleshooting: guides/troubleshooting.md
