@@ -24,6 +24,8 @@ WHOLE_CONFIGS = [
 @pytest.mark.parametrize("text", WHOLE_CONFIGS)
 def test_validate_accepts_each_whole_config(text, tmp_path):
     (tmp_path / "cluster.yaml").write_text(text)
+    for name in re.findall(r"(?m)^price_file: (\S+)", text):
+        (tmp_path / name).write_text("instance_type,price\nm5.large,0.096\n")
     assert review(read_config(tmp_path / "cluster.yaml"), online=False).problems == []
 
 
