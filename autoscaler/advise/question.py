@@ -71,6 +71,9 @@ def prepared(question: Question) -> Prepared:
             f" of the price table){' and rows in the stock file' * bool(stock.changes)}."
         )
     bought = [kind for kind in present.types if kind.max_workers != 0]
+    on_spot_now = (kind for kind in bought if Market.SPOT in kind.markets and kind.spot_price is None)
+    if unpriced := [kind.name for kind in on_spot_now if kind.offerings[0].price == kind.price]:
+        notes.append(f"Spot is billed at the type's `price`, as no spot price is known for {', '.join(unpriced[:3])}.")
     ranked = rankings(hours.get(Part.CHOOSING, hours[Part.WHOLE]), bought, list(addable.values()))
     moves = Moves(present, editable, addable, ranked, on_spot, needed, question.levers, question.discount)
     rewriter = Rewriter(

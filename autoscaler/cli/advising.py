@@ -99,7 +99,7 @@ def advise(
     discount = 0.0 if prepaid_discount is None else option("--prepaid-discount", _parse_discount, prepaid_discount)
     processes = len(os.sched_getaffinity(0)) if jobs is None else option("--jobs", lambda n: parse_count(n, 1), jobs)
     levers = _levers(keep or (), spot, bool(discount))
-    options = shared.ReplayOptions(column, split, boot, placement, stock, stock_file, until, spot_life, seed)
+    options = shared.ReplayOptions(column, split, boot, placement, stock, stock_file, until, spot_life, seed, spot)
     if report:
         shared.check_report_path(report, [config, trace, *filter(None, [stock_file, price_file, output])])
     text, present = _read_config(config, price_file, online)

@@ -55,6 +55,7 @@ class ReplayOptions:
     until: str | None
     spot_life: str | None
     seed: int
+    tries_spot: bool = False  # types may be put on spot that are not on it now
 
     def __post_init__(self) -> None:
         from autoscaler.sim.placement import Placement
@@ -74,6 +75,8 @@ class ReplayOptions:
         limits = tuple(_stock_limit(written, [kind.name for kind in types]) for written in self.stock or ())
         mapped = [option("--column", parse_mapping, written) for written in self.column or ()]
         workload, stock = _read_work(trace, mapped, self.stock_file, types)
+        if self.stock_file:
+            _check_stock(self.stock_file, stock, types, self.tries_spot)
         return workload, Conditions(self._boot_s, limits, self._life_s, self.seed, stock, self._until_s, self.split)
 
     @property
@@ -121,9 +124,7 @@ def _read_work(
     warn(workload.warnings)
     if not stock_file:
         return workload, SpotStock()
-    workload, stock = on_one_clock(workload, read_stock(stock_file))
-    _check_stock(stock_file, stock, types)
-    return workload, stock
+    return on_one_clock(workload, read_stock(stock_file))
 
 
 def _stock_limit(written: str, type_names: Sequence[str]) -> "StockLimit":
@@ -140,7 +141,7 @@ def _stock_limit(written: str, type_names: Sequence[str]) -> "StockLimit":
     return StockLimit(name, option("--stock", parse_count, count), market)
 
 
-def _check_stock(path: Path, stock: "SpotStock", types: Sequence["InstanceType"]) -> None:
+def _check_stock(path: Path, stock: "SpotStock", types: Sequence["InstanceType"], tries_spot: bool) -> None:
     from autoscaler.model.catalogue import Market
 
     covered = stock.names_for(types)
@@ -149,7 +150,7 @@ def _check_stock(path: Path, stock: "SpotStock", types: Sequence["InstanceType"]
         hint = did_you_mean(name, [kind.name for kind in types])
         raise BadInput(f"{path}: no config has any of its types, such as {shown(name)}{hint}")
     on_spot = {kind.name for kind in types if Market.SPOT in kind.markets}
-    if not on_spot & covered.keys():
+    if not (on_spot & covered.keys() or tries_spot):
         warn([f"{path}: none of its types is bought on spot; give them `market: both`"])
     regions = tuple({kind.region for kind in types} - {""})
     zones = stock.zones()

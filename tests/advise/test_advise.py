@@ -141,6 +141,19 @@ def test_spot_is_tried_only_when_asked_for_and_only_at_a_known_price():
     assert any("never taken back" in note for note in answer["notes"])
 
 
+def test_spot_is_not_tried_for_a_type_that_the_stock_file_leaves_out():
+    write(BIG[:-1] + ", spot_price: 0.9}\n  other: {resources: {CPU: 1}, price: 9}", hourly())
+    Path("stock.csv").write_text("at_s,type,zone,spot_stock\n0,other,a,1\n")
+    result = CliRunner().invoke(app, command("--spot --stock-file stock.csv").split())
+    assert "No type was tried on spot" in result.stdout
+    assert "warning" not in result.stderr
+
+
+def test_it_says_when_spot_is_billed_at_the_price_on_demand():
+    write(BIG[:-1] + ", market: both}", hourly(1))
+    assert any("no spot price is known for big" in note for note in advise()["notes"])
+
+
 def test_only_the_nodes_that_run_enough_are_prepaid_and_their_price_is_in_the_bill():
     write(BIG, [*hourly(4, 3500, 16), *hourly(4, 300, 16)], "idle_timeout: 1m\nmax_hourly_cost: 10")
     assert advise("--wait 2m")["changes"] == []
