@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from autoscaler.control.ports.clock import Clock
-from autoscaler.control.ports.provider import Instance, Lease, NoStock, Notice, Order, Phase, Provider
+from autoscaler.control.ports.provider import Instance, NoStock, Notice, Order, Phase, Provider
 from autoscaler.model.catalogue import InstanceType, Market, Offering
 from autoscaler.sim.engine import SimulatedEngine
 from autoscaler.sim.stock import SpotStock
@@ -50,21 +50,6 @@ class Rental:
 
     def seconds(self, end: float) -> float:
         return max(BILLED_AT_LEAST, (end if self.ended_at is None else self.ended_at) - self.launched_at)
-
-
-class KeepsLease:
-    """The lease of a simulated provider that several loops share. A replay has one loop, and does without."""
-
-    lease = Lease()
-
-    def read_lease(self) -> Lease | None:
-        return self.lease
-
-    def replace_lease(self, old: Lease, new: Lease) -> bool:
-        if self.lease != old:
-            return False
-        self.lease = new
-        return True
 
 
 class SimulatedCloud(Provider):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from autoscaler.control.ports.engine import Drain, Engine, Member, Observation
 from autoscaler.control.ports.provider import (
     Instance,
+    Lease,
     NoStock,
     Notice,
     Order,
@@ -17,7 +18,6 @@ from autoscaler.control.ports.provider import (
 )
 from autoscaler.model.amounts import CPU, UNIT, Resources
 from autoscaler.model.demand import Demand, Shape
-from autoscaler.sim.cloud import KeepsLease
 
 
 @dataclass
@@ -142,13 +142,16 @@ class FakeCloud(Provider):
         )
 
 
-class FakeCloudWithLease(KeepsLease, FakeCloud):
+class FakeCloudWithLease(FakeCloud):
+    lease = Lease()
+
     def read_lease(self):
         self.fault("lease", "before")
-        return super().read_lease()
+        return self.lease
 
     def replace_lease(self, old, new):
-        is_replaced = super().replace_lease(old, new)
+        if is_replaced := self.lease == old:
+            self.lease = new
         self.fault("lease", "after")
         return is_replaced
 
