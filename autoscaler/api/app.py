@@ -36,13 +36,14 @@ def create_app(loop: Loop, token: str) -> ASGIApp:
     app.add_exception_handler(BadInput, _refuse)
     app.add_exception_handler(LedgerError, lambda _, error: JSONResponse({"detail": str(error)}, 503))
     viewer = Viewer(token)
-    for router in (RequestRoutes(loop).router, OperatingRoutes(loop).router, dashboard_router(viewer.token)):
+    operating = OperatingRoutes(loop, lambda caller: guard.has_token({**caller.scope, "path": "/v1/logs"}))
+    for router in (RequestRoutes(loop).router, operating.router, dashboard_router(viewer.token)):
         app.include_router(router)
     lesser_tokens: list[Admits] = [viewer.admits, Viewer(token, reads_logs=True).admits]
     if isinstance(engine := loop.engine, ServesRoutes):
         app.include_router(engine.router())
         lesser_tokens.append(engine.admits)
-    guard = Guard(app, token, lesser_tokens)
+    guard: Guard = Guard(app, token, lesser_tokens)
 
     @app.get("/healthz", tags=["watching"], openapi_extra={"security": []})
     async def health(request: Request) -> JSONResponse:

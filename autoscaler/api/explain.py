@@ -1,17 +1,19 @@
 """Answers "why?" for a request, a gang, a node, a type or a shape."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from autoscaler.api.catalogue import describe_type
-from autoscaler.api.gone import LAST_EVENTS_OF_A_NODE
+from autoscaler.api.gone import LAST_EVENTS_OF_A_NODE, without_log
 from autoscaler.api.overview import Overview
 from autoscaler.api.shape_query import agrees, is_same, parse_shape, without_count
 from autoscaler.api.status import describe_event
 from autoscaler.api.waiting import Waiting, held_up
 from autoscaler.control.costs import is_estimate, spot_saving
+from autoscaler.control.decision import RequestState
 from autoscaler.control.loop import Loop
 from autoscaler.control.records import Event, Node
 from autoscaler.model.amounts import format_amount
@@ -20,13 +22,14 @@ from autoscaler.model.catalogue import Market
 from autoscaler.model.demand import Kind, Request, Shape, counted, describe_bundles
 from autoscaler.model.errors import did_you_mean, shown
 from autoscaler.model.lifecycle import SERVING
-from autoscaler.model.values import format_duration, format_price
+from autoscaler.model.values import format_duration, format_price, plural
 from autoscaler.planner.planning import why_never
 from autoscaler.planner.snapshot import Buyable
 from autoscaler.planner.unplaced import describe_unplaced
 
 _MOST_EVENTS, _MOST_SHAPES, _MOST_LINES = 10, 10, 5
 _EVENTS_SEARCHED_FOR_HINTS = 500
+_TOPICS_OF_THE_WHOLE_LOOP = ("loop", "ledger", "engine", "provider", "ownership", "lease", "slow-call", "over-budget")
 
 Fact = tuple[str, str]  # a label, and a sentence
 
@@ -39,13 +42,13 @@ class Explanation:
     facts: Sequence[Fact] = ()
     events: Sequence[Event] = ()
 
-    def plain(self) -> dict[str, Any]:
+    def plain(self, quotes_logs: bool = True) -> dict[str, Any]:
         return {
             "kind": self.kind,
             "name": self.name,
             "summary": self.summary,
             "facts": [{"label": label, "text": text} for label, text in self.facts if text],
-            "events": [describe_event(event) for event in self.events],
+            "events": [describe_event(event, quotes_logs) for event in self.events],
         }
 
 
@@ -54,10 +57,22 @@ def explain(loop: Loop, name: str) -> list[Explanation]:
     overview = Overview(loop)
     inquiry = _Inquiry(overview, name.strip())
     present = [*inquiry.requests(), *inquiry.nodes(), *inquiry.head(), *inquiry.types(), *inquiry.pending()]
-    # A stalled or blind loop knows less than its answer suggests.
-    caveats = [("problem", problem) for problem in overview.problems]
     found = present or list(inquiry.past()) or list(inquiry.shapes())
-    return [replace(each, facts=(*caveats, *each.facts)) for each in found]
+    return [_with_problems(each, overview) for each in found]
+
+
+def _with_problems(explanation: Explanation, overview: Overview) -> Explanation:
+    """Those that name the subject or hinder the whole loop come first. The others are only counted."""
+    names_it = re.compile(rf"(?<![\w.-]){re.escape(explanation.name)}(?![\w.-])").search
+    told = [
+        ("problem", problem)
+        for topic, problems in overview.problems_by_topic.items()
+        for problem in problems
+        if topic in _TOPICS_OF_THE_WHOLE_LOOP or names_it(problem)
+    ]
+    rest = len(overview.problems) - len(told)
+    elsewhere = f"the cluster has {plural(rest, 'other problem')}, which `autoscaler status` lists" if rest else ""
+    return replace(explanation, facts=(*told, *explanation.facts, ("elsewhere", elsewhere)))
 
 
 def unknown_name(loop: Loop, name: str) -> str:
@@ -87,9 +102,12 @@ class _Inquiry:
     def requests(self) -> Iterator[Explanation]:
         for request, described in self._overview.requests:
             if request.name == self._name:
-                summary = f"{described['state']}: {described['reason']}"
                 facts = list(self._request_facts(request, described))
-                yield Explanation("request", request.name, summary, facts, self._request_events)
+                yield Explanation("request", request.name, self._progress(described), facts, self._request_events)
+
+    def _progress(self, request: dict[str, Any]) -> str:
+        state = RequestState.IMPOSSIBLE if request["name"] in self._overview.never_met else request["state"]
+        return f"{state}: {request['reason']}"
 
     def _request_facts(self, request: Request, described: dict[str, Any]) -> Iterator[Fact]:
         view, whose = self._view, (Kind.REQUEST, request.name)
@@ -102,8 +120,8 @@ class _Inquiry:
             yield "lasts", f"for {format_duration(described['expires_in_s'])} more, unless it is renewed"
         short = [entry for entry in view.plan.unplaced if (entry.kind, entry.name) == whose]
         yield from (("cannot place", describe_unplaced(entry)) for entry in short[:_MOST_LINES])
-        if described["state"] == "waiting" and short:
-            yield "can never be met", why_never(view.snapshot, request) or ""
+        if reason := self._overview.never_met.get(request.name):
+            yield "can never be met", f"even with the cluster to itself, {reason}"
         yield "what to do", described["remedy"]
         for launch in view.plan.launch:
             if any((hold.kind, hold.name) == whose for hold in launch.holds):
@@ -196,7 +214,7 @@ class _Inquiry:
         kind, described = offer.type, describe_type(offer.type)
         sources = described["resource_sources"]
         yield "has", ", ".join(f"{key} {format_amount(key, kind.resources[key])} ({sources[key]})" for key in sources)
-        yield "costs", f"{format_price(described['price'])} ({described['price_source']}), {kind.offerings[0]}"
+        yield from (("costs", each) for each in _prices(described["offerings"]))
         yield "labels", ", ".join(f"{key}={value}" for key, value in kind.labels.items())
         most = "no max_workers" if kind.max_workers is None else f"max_workers {kind.max_workers}"
         yield "limits", f"min_workers {kind.min_workers}, {most}"
@@ -217,7 +235,7 @@ class _Inquiry:
                 return
         snapshot = self._view.snapshot
         facts = [
-            (f"request {request.name}", f"asks for it, and is {described['state']}: {described['reason']}")
+            (f"request {request.name}", f"asks for it, and is {self._progress(described)}")
             for request, described in self._overview.requests
             if any(agrees(asked, shape) for shape, _ in request.bundles)
         ][:_MOST_LINES]
@@ -252,7 +270,7 @@ class _Inquiry:
                 yield Explanation("type", self._name, "it is no longer in the config", (), events)
             else:
                 last = [event for event in events if event.kind in LAST_EVENTS_OF_A_NODE] or events
-                yield Explanation("node", self._name, f"gone: {last[-1].message}", (), events)
+                yield Explanation("node", self._name, f"gone: {without_log(last[-1]).message}", (), events)
 
 
 def _describe_nodes(nodes: Sequence[Node]) -> str:
@@ -261,10 +279,22 @@ def _describe_nodes(nodes: Sequence[Node]) -> str:
     return f"{groups} ({_some([node.id for node in nodes])})" if nodes else ""
 
 
+def _prices(offerings: Sequence[dict[str, Any]]) -> list[str]:
+    """A line for each price and market, with the zones that have it."""
+    zones: dict[str, dict[str, None]] = {}
+    for each in offerings:
+        line = f"{format_price(each['price'])} ({each['price_source']}), {each['market']}"
+        zones.setdefault(line, {})[each["zone"]] = None
+    return [f"{line} in {_some(list(where))}" if all(where) else line for line, where in zones.items()]
+
+
 def _purchases(nodes: Sequence[Node]) -> Iterator[Fact]:
-    purchases = Counter((node.type_name, node.bought.text, node.runner_up) for node in nodes)
-    for (type_name, reason, runner_up), count in purchases.most_common(_MOST_LINES):
-        yield "bought", f"{count:,} x {type_name} for {reason}"
+    """A reason counts the bundles of one launch, so launches are not added up."""
+    launches = Counter((node.token, node.type_name, node.bought.text, node.runner_up) for node in nodes)
+    alike = Counter((count, *launch[1:]) for launch, count in launches.items())
+    for count, type_name, reason, runner_up in sorted(alike, key=lambda each: -each[0] * alike[each])[:_MOST_LINES]:
+        times = alike[count, type_name, reason, runner_up]
+        yield "bought", f"{count:,} x {type_name}{f' in each of {times:,} launches' * (times > 1)} for {reason}"
         yield "next best", runner_up
 
 

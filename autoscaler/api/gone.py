@@ -9,6 +9,12 @@ from autoscaler.control.records import Event
 LAST_EVENTS_OF_A_NODE = ("terminate", "lost")
 
 
+def without_log(event: Event) -> Event:
+    """The event of a failed node ends with lines of its log, each after " | ", and a log may hold secrets."""
+    told, separator, _ = event.message.partition(" | ")
+    return event._replace(message=f"{told} ...") if separator and event.kind == "lost" else event
+
+
 class GoneNodes:
     """Reads each event once, since an open dashboard asks every few seconds."""
 
@@ -34,7 +40,7 @@ class GoneNodes:
         for event in self._ledger.events(EVENTS_KEPT, self._last_id):
             self._last_id = event.id
             if event.kind in LAST_EVENTS_OF_A_NODE:
-                self._causes[event.subject] = event.message
+                self._causes[event.subject] = without_log(event).message
             elif event.kind == "gone":
                 # A batch queue reuses its numbers.
                 self._gone.pop(event.subject, None)

@@ -49,7 +49,8 @@ class _Scrape(Collector):
         yield _family("nodes_by_place", meaning, ("provider", "zone", "market"), places.items())
         sizes = [report.sizes(node) for node in report.nodes if node.state is State.READY]
         yield _by_resource("capacity", "The resources of the ready nodes.", Resources.total(all_ for all_, _ in sizes))
-        yield _by_resource("used", "The resources in use on ready nodes.", Resources.total(used for _, used in sizes))
+        meaning = "The resources in use on ready nodes. While the engine is silent, those that it last reported."
+        yield _by_resource("used", meaning, Resources.total(used for _, used in sizes))
         if (most := view.config.settings.max_workers) is not None:
             yield _gauge("max_workers", "The config's `max_workers`. Absent if it is not set.", most)
         meaning = "Types that cannot be launched now, for example because they are out of stock or backing off."
@@ -87,6 +88,7 @@ class _Scrape(Collector):
         yield _labelled("unplaced_bundles", meaning, "cause", unplaced)
         states = Counter(described["state"] for _, described in overview.requests)
         meaning = f"Requests that have not been cleared and have not lapsed. {_values('state', RequestState)}"
+        meaning += " A request that only the limits rule out counts as `waiting`."
         yield _labelled("requests", meaning, "state", {state: states[state] for state in RequestState})
         meaning = "Work for which no node is on its way: a count of requests, or for the other kinds, of bundles."
         yield _labelled("stuck", f"{meaning} {_values('kind', overview.stuck)}", "kind", overview.stuck)

@@ -2,9 +2,10 @@
 
 import json
 import math
+from collections.abc import Callable
 from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
 
 from autoscaler.api.catalogue import describe_type
@@ -33,8 +34,8 @@ class AsciiJson(JSONResponse):
 
 
 class OperatingRoutes:
-    def __init__(self, loop: Loop) -> None:
-        self._loop, self._gone = loop, GoneNodes(loop.ledger)
+    def __init__(self, loop: Loop, may_read_logs: Callable[[Request], bool]) -> None:
+        self._loop, self._gone, self._may_read_logs = loop, GoneNodes(loop.ledger), may_read_logs
         self.router = router = APIRouter()
         router.get("/v1/status", tags=["watching"])(self.status)
         router.get("/v1/events", tags=["watching"])(self.events)
@@ -52,12 +53,13 @@ class OperatingRoutes:
         router.post("/v1/nodes/{node_id:path}/protect", tags=["stepping in"])(self.protect)
         router.delete("/v1/nodes/{node_id:path}/protect", tags=["stepping in"])(self.undo_protect)
 
-    def status(self) -> JSONResponse:
+    def status(self, caller: Request) -> JSONResponse:
         """Returns the headline, problems, nodes, cost, requests and waiting demand, as of the last tick."""
-        return AsciiJson(describe_status(self._loop))
+        return AsciiJson(describe_status(self._loop, self._may_read_logs(caller)))
 
     def events(
         self,
+        caller: Request,
         limit: Annotated[int, Query(ge=1, le=EVENTS_KEPT)] = 100,
         after: Annotated[int, Query(ge=0, le=_LARGEST_ID)] = 0,
         subject: str | None = None,
@@ -66,14 +68,15 @@ class OperatingRoutes:
 
         `subject` keeps only the events about the node, type or request of that name. A decision has a `reason`.
         """
-        return AsciiJson([describe_event(event) for event in self._loop.ledger.events(limit, after, subject)])
+        events, quotes_logs = self._loop.ledger.events(limit, after, subject), self._may_read_logs(caller)
+        return AsciiJson([describe_event(event, quotes_logs) for event in events])
 
-    def explain(self, name: Annotated[str, Query(max_length=_LONGEST_NAME)]) -> JSONResponse:
+    def explain(self, caller: Request, name: Annotated[str, Query(max_length=_LONGEST_NAME)]) -> JSONResponse:
         """Explains each request, gang, node, type or shape that has this `name`. Answers 404 if there is none."""
         explanations = explain(self._loop, name)
         if not explanations:
             raise HTTPException(404, unknown_name(self._loop, name))
-        return AsciiJson([explanation.plain() for explanation in explanations])
+        return AsciiJson([explanation.plain(self._may_read_logs(caller)) for explanation in explanations])
 
     def gone(
         self,

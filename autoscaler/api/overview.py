@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from autoscaler.api.never_met import never_met
 from autoscaler.api.nodes import NodeReport
 from autoscaler.api.requests import describe_requests
 from autoscaler.api.waiting import Waiting, waiting_work
@@ -31,6 +32,12 @@ class Overview:
     @cached_property
     def requests(self) -> list[tuple[Request, dict[str, Any]]]:
         return describe_requests(self.loop, self.view)
+
+    @cached_property
+    def never_met(self) -> dict[str, str]:
+        """By name, the stuck requests that the limits can never allow, each with the reason."""
+        held_back = (each for each, told in self.requests if told["stuck"] and told["state"] is RequestState.WAITING)
+        return never_met(self.loop, self.view, held_back)
 
     @cached_property
     def stuck(self) -> dict[str, int]:
@@ -64,7 +71,8 @@ class Overview:
         if self.loop.dry_run:
             yield "dry run", "This is a dry run, which changes nothing."
         if self.paused:
-            yield "paused", "The loop is paused until you run `autoscaler resume`; its nodes still cost money."
+            until = "" if self.loop.dry_run else " until you run `autoscaler resume`"
+            yield "paused", f"The loop is paused{until}; its nodes still cost money."
         stuck = _counted(self.stuck[Kind.REQUEST], sum(self.stuck.values()) - self.stuck[Kind.REQUEST])
         if stuck:
             yield "stuck", f"{stuck} stuck."

@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import APIRouter, HTTPException
 
 from autoscaler.api.capacity import describe_capacity
+from autoscaler.api.never_met import never_met
 from autoscaler.api.waiting import DRY_RUN, held_up, stuck_requests
 from autoscaler.config.fields import PositiveDuration, Section
 from autoscaler.config.request_entry import RequestEntry
@@ -17,7 +18,6 @@ from autoscaler.control.view import View
 from autoscaler.model.demand import Request, describe_bundles
 from autoscaler.model.errors import BadInput
 from autoscaler.model.values import parse_name
-from autoscaler.planner.planning import why_never
 
 _NOT_SEEN = "the loop will see it on its next tick"
 
@@ -90,13 +90,14 @@ def _progress(loop: Loop, stored: StoredRequest, view: View) -> Progress:
         return Progress(stored.revision, RequestState.WAITING, _NOT_SEEN)
     if loop.dry_run and progress.state is RequestState.WAITING and view.decision.orders:
         return progress._replace(reason=f"{DRY_RUN}; otherwise: {progress.reason}")
+    if progress.state is RequestState.MET and view.cluster.observation is None:
+        return progress._replace(reason=f"{progress.reason} when the engine last answered")
     return progress
 
 
 class RequestRoutes:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        self._verdicts: dict[str, tuple[object, str | None]] = {}
         self.router = APIRouter(prefix="/v1", tags=["requests"])
         self.router.get("/requests")(self.list_requests)
         self.router.post("/requests")(self.make_request)
@@ -137,12 +138,13 @@ class RequestRoutes:
     def get_request(self, name: str, revision: str | None = None) -> dict[str, Any]:
         """Returns one request, whose `state` is `waiting`, `met` or `impossible`.
 
-        Only this route also says `impossible` for a request that the config's limits could never allow. It answers 404
-        if the request has ended, or no longer has the given `revision`.
+        For a request that the config's limits could never allow, this route says `impossible`, while the list and the
+        status say `waiting`. It answers 404 if the request has ended, or no longer has the given `revision`.
         """
         stored = self._found(self._loop.requests.find(name, revision), name)
         described = describe_request(self._loop, stored)
-        if described["state"] is RequestState.WAITING and (reason := self._why_never(stored)):
+        waiting = [stored.request] if described["state"] is RequestState.WAITING else []
+        if reason := never_met(self._loop, self._loop.view, waiting).get(name):
             described.update(state=RequestState.IMPOSSIBLE, reason=reason)
         return described
 
@@ -159,18 +161,6 @@ class RequestRoutes:
     def get_capacity(self) -> dict[str, Any]:
         """Returns the resources that the cluster has, and how much more its limits allow."""
         return describe_capacity(self._loop.view.snapshot)
-
-    def _why_never(self, stored: StoredRequest) -> str | None:
-        view, name = self._loop.view, stored.request.name
-        if not view.ticks or view.cluster.catalogue.unresolved:
-            return None
-        basis = stored.revision, id(view.cluster.catalogue), sum(not node.owned for node in view.snapshot.nodes)
-        verdict = self._verdicts.get(name)
-        if verdict is None or verdict[0] != basis:
-            verdict = basis, why_never(view.snapshot, stored.request)
-            current = self._loop.requests.all()
-            self._verdicts = {key: kept for key, kept in self._verdicts.items() if key in current} | {name: verdict}
-        return verdict[1]
 
     @staticmethod
     def _found(stored: StoredRequest | None, name: str) -> StoredRequest:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from autoscaler.api.gone import without_log
 from autoscaler.api.overview import Overview
 from autoscaler.api.spending import describe_spot
 from autoscaler.control.decision import Disruption
@@ -15,7 +16,7 @@ from autoscaler.model.amounts import CPU, GPU, MEMORY, Resources
 from autoscaler.model.lifecycle import State
 
 
-def describe_status(loop: Loop) -> dict[str, Any]:
+def describe_status(loop: Loop, quotes_logs: bool = True) -> dict[str, Any]:
     overview = Overview(loop)
     view, config = overview.view, overview.view.config
     return {
@@ -27,14 +28,14 @@ def describe_status(loop: Loop) -> dict[str, Any]:
         "max_workers": config.settings.max_workers,
         "max_hourly_cost": config.settings.max_hourly_cost,
         "max_resources": Resources(config.settings.max_resources).plain(),
-        **_health(overview),
+        **_health(overview, quotes_logs),
         **_fleet(overview),
         **_demand(overview),
         "decision": _decision(view),
     }
 
 
-def _health(overview: Overview) -> dict[str, Any]:
+def _health(overview: Overview, quotes_logs: bool) -> dict[str, Any]:
     view = overview.view
     # What cannot be placed has its own place, beside the work that it concerns.
     notes = [note for topic, messages in view.messages.items() if topic != "unplaced" for note in messages]
@@ -43,7 +44,7 @@ def _health(overview: Overview) -> dict[str, Any]:
         "messages": {topic: list(messages) for topic, messages in view.messages.items()},
         "problems": overview.problems,
         "notes": [note for note in notes if note not in overview.problems],
-        "failures": [_failure(name, cause) for name, cause in view.failures.items()],
+        "failures": [_failure(name, cause, quotes_logs) for name, cause in view.failures.items()],
         "paused": overview.paused,
         "dry_run": overview.loop.dry_run,
         "ticks": view.ticks,
@@ -77,7 +78,10 @@ def _fleet(overview: Overview) -> dict[str, Any]:
 
 def _demand(overview: Overview) -> dict[str, Any]:
     return {
-        "requests": [described for _, described in overview.requests],
+        "requests": [
+            {**described, "never_met_because": overview.never_met.get(request.name, "")}
+            for request, described in overview.requests
+        ],
         "waiting": [entry.plain() for entry in overview.waiting],
         "stuck": overview.stuck,
         "demand_is_known": not overview.unknown_because,
@@ -116,16 +120,18 @@ def _head(head: Head) -> dict[str, Any]:
     return {"id": head.id, "type": head.type_name, "state": head.state, "hourly_cost": head.price}
 
 
-def _failure(type_name: str, cause: str) -> dict[str, Any]:
+def _failure(type_name: str, cause: str, quotes_logs: bool) -> dict[str, Any]:
     reason, *lines = cause.split("\n")
-    return {"type": type_name, "reason": reason, "lines": lines}
+    # The last line only names the command that shows the log.
+    return {"type": type_name, "reason": reason, "lines": lines if quotes_logs else lines[-1:]}
 
 
 def engine_details(loop: Loop) -> dict[str, str]:
     return dict(loop.engine.describe()) if loop.engine else {}
 
 
-def describe_event(event: Event) -> dict[str, Any]:
+def describe_event(event: Event, quotes_logs: bool = True) -> dict[str, Any]:
+    event = event if quotes_logs else without_log(event)
     return {name: getattr(event, name) for name in ("id", "at", "kind", "subject", "message", "warning", "reason")}
 
 

@@ -10,17 +10,11 @@ from autoscaler.control.loop import Loop
 from autoscaler.control.view import View
 from autoscaler.model.demand import Bundles, Hold, Kind, Shape, describe_bundles
 from autoscaler.model.lifecycle import State
-from autoscaler.planner.snapshot import Cause, NodeView
+from autoscaler.planner.snapshot import Cause, NodeView, Unplaced
 
 DRY_RUN = "this is a dry run"
 _HAS_ROOM = "ready nodes have room, but the engine has not placed the work there yet"
 _DOUBTED = "nodes are joining, so the loop checks the demand again before it launches more"
-# By the causes that do not pass by themselves. The reason for an impossible bundle has its remedy in it.
-_REMEDIES = {
-    Cause.IMPOSSIBLE: "",
-    Cause.LIMIT: "To allow more nodes, change the config key that the reason names.",
-    Cause.UNAVAILABLE: "The loop keeps trying. Fix the cause, or add another type to available_instance_types.",
-}
 
 
 @dataclass
@@ -90,23 +84,34 @@ def stuck_requests(loop: Loop, view: View) -> dict[str, str]:
     """The requests for a part of which nothing is on its way, each with its remedy."""
     obstacles = held_up(loop, view)
     stuck = {
-        hold.name: _remedy_for(obstacles[launch.type_name])
+        hold.name: _remedy_for(obstacles[launch.type_name], loop)
         for launch in view.plan.launch
         for hold in launch.holds
         if hold.kind is Kind.REQUEST and launch.type_name in obstacles
     }
     # In the order in which a request's reason is chosen.
     for short in sorted(view.plan.unplaced, key=lambda entry: entry.cause is Cause.IMPOSSIBLE):
-        if short.kind is Kind.REQUEST and short.cause in _REMEDIES:
-            stuck[short.name] = _REMEDIES[short.cause]
+        if short.kind is Kind.REQUEST and (remedy := _remedy_for_unplaced(short, view)) is not None:
+            stuck[short.name] = remedy
     return stuck
 
 
-def _remedy_for(obstacle: str) -> str:
+def _remedy_for_unplaced(short: Unplaced, view: View) -> str | None:
+    """None if the cause passes by itself, and empty if the reason has its remedy in it."""
+    types_key = view.snapshot.types_key
+    if short.cause is Cause.UNAVAILABLE:
+        return f"The loop keeps trying. Fix the cause, or add another type to {types_key}."
+    if short.cause is Cause.LIMIT:
+        return "" if short.reason.endswith(types_key) else "To allow more nodes, raise that limit."
+    return "" if short.cause is Cause.IMPOSSIBLE else None
+
+
+def _remedy_for(obstacle: str, loop: Loop) -> str:
     if obstacle == DRY_RUN:
         return "Start the loop without --dry-run."
     if obstacle is Gate.PAUSED:
-        return "Run `autoscaler resume`."
+        first = "Start the loop without --dry-run, and then run" if loop.dry_run else "Run"
+        return f"{first} `autoscaler resume`."
     if isinstance(obstacle, Gate):
         return "If this lasts, fix the problem that `autoscaler status` lists."
     return "To fall back to on-demand sooner, lower spot_wait."
@@ -125,7 +130,7 @@ def waiting_work(loop: Loop, view: View) -> list[Waiting]:
     tally, plan, obstacles = _Tally(view), view.plan, held_up(loop, view)
     for short in plan.unplaced:
         if entry := tally.find(short.kind, short.name, short.shape):
-            entry.wait(short.count if short.shape else entry.count, short.reason, _REMEDIES.get(short.cause))
+            entry.wait(short.count if short.shape else entry.count, short.reason, _remedy_for_unplaced(short, view))
     for launch in plan.launch:
         obstacle = obstacles.get(launch.type_name)
         reason = f"{launch.type_name} nodes are being launched"
@@ -133,7 +138,7 @@ def waiting_work(loop: Loop, view: View) -> list[Waiting]:
             reason = f"{launch.type_name} is not launched: {obstacle}"
         for hold in launch.holds:
             if entry := tally.find(hold.kind, hold.name, hold.shape):
-                entry.wait(hold.count * launch.count, reason, obstacle and _remedy_for(obstacle))
+                entry.wait(hold.count * launch.count, reason, obstacle and _remedy_for(obstacle, loop))
     for node in view.snapshot.nodes:
         for hold in plan.placed.get(node.id, ()):
             tally.place(hold, node.id, _waiting_for(node))

@@ -122,7 +122,7 @@ def _alerts(status: Json) -> Iterator[RenderableType]:
         told = (line for line in reversed(lines) if line.endswith(failure["reason"]) and f" {failure['type']} " in line)
         lines[next(told, f"failed: the last {failure['type']} node {failure['reason']}")] = failure["lines"]
     for line, log in lines.items():
-        yield styled(line, "bold red")
+        yield styled(line, "bold red" if line.startswith("problem") else "yellow")
         yield from (styled(f"    {each}") for each in log)
     yield from (styled(f"note: {note}", "yellow") for note in status["notes"])
 
@@ -158,7 +158,8 @@ def _type(kind: Json, states: Sequence[State], resources: Sequence[str]) -> Sequ
 def _request(request: Json) -> Sequence[object]:
     left = request["expires_in_s"]
     lapse = "" if left is None else f"; lapses in {format_duration(left)}"
-    state = _state(request["state"], {"stuck": request.get("stuck")})
+    word = "impossible" if request.get("never_met_because") else request["state"]
+    state = _state(word, {"stuck": request.get("stuck")})
     return request["name"], state, request["asks_for"], _with_remedy(request["reason"] + lapse, request)
 
 

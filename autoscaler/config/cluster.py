@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from autoscaler.config.document import Document
+from autoscaler.config.ray_dialect import is_ray_file
 from autoscaler.config.schema import ConfigFile, TypeEntry
 from autoscaler.model.amounts import Resources
 from autoscaler.model.catalogue import InstanceType, Market, PriceSource, estimate_price
@@ -32,6 +34,11 @@ class Config:
     native: Mapping[str, Any] = field(default_factory=dict, compare=False)  # the file's data, in native keys
     further_providers: Mapping[str, PluginChoice] = field(default_factory=dict)  # by name
     part_for: str = ""  # the provider's name, in one of `parts`
+
+    @cached_property
+    def types_key(self) -> str:
+        """The key under which this file lists its types."""
+        return "available_node_types" if is_ray_file(self.document.data) else "available_instance_types"
 
     @property
     def provider_name(self) -> str:

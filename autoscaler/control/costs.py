@@ -27,8 +27,12 @@ class Span(NamedTuple):
 
 
 def is_estimate(node: Node, catalogue: Catalogue) -> bool:
+    """The on-demand price is an estimate too, where it stands in for a spot price that is not known."""
     kind = catalogue.types.get(node.type_name)
-    return kind is not None and kind.price_source is PriceSource.ESTIMATE and node.offering.price == kind.price
+    if kind is None or node.offering.price != kind.price:
+        return False
+    is_stand_in = node.offering.market is Market.SPOT and kind.spot_price != kind.price
+    return is_stand_in or kind.price_source is PriceSource.ESTIMATE
 
 
 def spot_saving(node: Node, catalogue: Catalogue) -> float | None:

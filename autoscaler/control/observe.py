@@ -95,4 +95,5 @@ def build_snapshot(state: ClusterState, calls: Calls) -> ClusterSnapshot:
         lacks_lease=state.lacks_lease,
         yields_to_rival=state.yields_to_rival,
         must_make_way=any(each.ownership.must_make_way for each in state.providers.values()),
+        types_key=state.catalogue.config.types_key,
     )

@@ -110,6 +110,7 @@ class ClusterSnapshot:
     lacks_lease: bool  # for every provider
     yields_to_rival: bool  # another loop's instances have the better claim to the cluster
     must_make_way: bool  # and that is confirmed
+    types_key: str  # the config's name for its list of types
 
     def provider_of(self, type_name: str) -> str:
         """A simulation has one provider, whatever the config says."""

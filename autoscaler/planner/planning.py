@@ -56,7 +56,9 @@ def why_never(snapshot: Snapshot, request: Request) -> str | None:
     types = tuple(Buyable(offer.type, offer.type.offerings[0].price) for offer in snapshot.types)
     others = tuple(node for node in snapshot.nodes if not node.owned)
     alone = Snapshot(types, others, (), (), (request,), (), snapshot.max_workers, snapshot.max_hourly_cost)
-    alone = replace(alone, max_resources=snapshot.max_resources, multi_region=snapshot.multi_region)
+    alone = replace(
+        alone, max_resources=snapshot.max_resources, multi_region=snapshot.multi_region, types_key=snapshot.types_key
+    )
     unplaced = sorted(plan(alone).unplaced, key=lambda entry: entry.cause is not Cause.IMPOSSIBLE)
     if unplaced and unplaced[0].cause is not Cause.IMPOSSIBLE:
         # The nodes that are up may be larger than their type says, or have been bought at a lower price.

@@ -85,6 +85,7 @@ class Snapshot:
     max_resources: Mapping[str, int] = field(default_factory=dict)
     multi_region: bool = False
     region: str = ""  # set by the planner: types in other regions are only for work that selects them
+    types_key: str = "available_instance_types"  # where a reason tells the user to add a type
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,7 @@ from autoscaler.planner.node_groups import Space
 from autoscaler.planner.packing.bits import as_integer
 from autoscaler.planner.snapshot import Cause, NodeView, Unplaced
 
-_ADD_A_TYPE = "add a larger type to available_instance_types"
+_ADD_A_TYPE = "add a larger type to"
 _MOST_TYPES_NAMED = 3
 _MOST_READ = 50  # types or nodes, for one reason
 _MOST_WORDS_COMPARED = 20_000  # a near miss takes long to look for
@@ -46,19 +46,20 @@ class Obstacles:
             return elsewhere
         together = "STRICT_PACK on one node " if claim.gang and claim.gang.strategy is Strategy.STRICT_PACK else ""
         if reason := self._unknown_resource(need):
-            remedy = "add it to a type's resources in available_instance_types"
+            remedy = "add it to a type's resources in"
         elif reason := self._unknown_labels(need.selector):
-            remedy = f"add {'a type with such labels' if need.selector else 'one'} to available_instance_types"
+            remedy = f"add {'a type with such labels' if need.selector else 'one'} to"
         else:
             reason, remedy = self._too_large(need), _ADD_A_TYPE
-        return f"{together}{reason}; {'if not, ' if reason.endswith('?)') else ''}{remedy}"
+        return f"{together}{reason}; {'if not, ' if reason.endswith('?)') else ''}{remedy} {self._snapshot.types_key}"
 
     def limit(self, claim: Claim, draft: Budget) -> tuple[Cause, str]:
         """What stopped the draft from buying more for it."""
         eligible = self._index.eligible(claim.need) & ~self._index.prepaid
         if not eligible:
             node = self._node_for(claim.need)
-            return Cause.LIMIT, f"no type can hold it, and {node}, which can, has no room left; {_ADD_A_TYPE}"
+            remedy = f"{_ADD_A_TYPE} {self._snapshot.types_key}"
+            return Cause.LIMIT, f"no type can hold it, and {node}, which can, has no room left; {remedy}"
         if (draft, eligible) not in self._limits:
             self._limits[draft, eligible] = self._limit_on(eligible, draft)
         cause, reason = self._limits[draft, eligible]

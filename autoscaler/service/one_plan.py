@@ -164,7 +164,9 @@ def decide_once(
         tuple(Buyable(each, each.offerings[0].price) for each in types),
         tuple(map(_view, _with_prepaid(situation.nodes))),
     )
-    snapshot = within_settings(settings, offers, nodes, situation.demand, situation.gangs, situation.requests)
+    snapshot = within_settings(
+        settings, offers, nodes, situation.demand, situation.gangs, situation.requests, config.types_key
+    )
     started = time.perf_counter()
     plan = planning.plan(snapshot)
     return OfflinePlan(by_name, situation, plan, time.perf_counter() - started, unknown_sizes)

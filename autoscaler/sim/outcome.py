@@ -131,7 +131,7 @@ def _unfinished(replay: Replay) -> list[Unfinished]:
     entries = []
     offers = tuple(Buyable(kind, kind.price) for kind in replay.config.types)
     for number, tasks in enumerate(_alike(replay.unfit)):
-        alone = Snapshot(offers, demand=(Demand(tasks[0].shape, 1),))
+        alone = Snapshot(offers, demand=(Demand(tasks[0].shape, 1),), types_key=replay.config.types_key)
         causes = [entry.reason for entry in planning.plan(alone).unplaced] if number < _MOST_EXPLAINED else []
         entries.append(_entry(tasks, ": ".join(["fits no type", *causes])))
     waiting = {job.name: job.task for job in jobs if job.ended_at is None}

@@ -16,7 +16,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The autoscaler's loop does not answer.
-          description: Its nodes keep running and costing money. Start the loop again, or run `autoscaler down`.
+          description: >-
+            If the loop has stopped, its nodes keep costing money: start it again, or run `autoscaler down`.
+            If `autoscaler status` answers, correct the port or the token in the scrape config.
 
       - alert: AutoscalerNotActing
         expr: max_over_time(autoscaler_problems{topic=~"loop|ledger|lease|ownership"}[5m]) > 0

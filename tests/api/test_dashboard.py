@@ -115,7 +115,7 @@ def test_it_never_shows_green_or_zero_for_what_is_stuck_or_unknown(page):
         world.tick()
         refresh(page)
         expect(page.locator("#health")).to_have_text("stuck")
-        expect(page.locator("#requests")).to_contain_text("change the config key")
+        expect(page.locator("#requests")).to_contain_text("raise that limit")
 
 
 def test_an_open_explanation_follows_its_node_and_shows_its_age_once_the_loop_stops(page):
@@ -301,3 +301,28 @@ def test_it_follows_a_real_dask_cluster_and_shows_a_gone_nodes_log(page, tmp_pat
         name_in(page, "gone", node_id).click()
         page.get_by_role("button", name="Read the log").click()
         expect(page.locator("#log")).to_contain_text("set up")
+
+
+def test_it_words_things_as_the_command_does_and_opens_the_only_match(page):
+    world = World(types(s={"market": "spot"}), max_workers=2)
+    for name in "abcd":
+        world.request(1, name, CPU=1)
+    world.run_to(100)
+    for name in "abcd":
+        world.requests.release(name, None)
+    world.run_to(500)
+    world.request(1, "earlier", CPU=1)
+    world.tick()
+    world.requests.release("earlier", None)
+    for name in ("x", "y", "training"):
+        world.request(3, name, CPU=4)
+    world.run_to(600)
+    with served(world) as loop:
+        page.goto(VIEWER.link(loop.address))
+        expect(page.locator("#requests .badges").first).to_have_text("impossiblestuck", timeout=10_000)
+        expect(page.locator("#figures")).to_contain_text("~$9.60 a day")
+        expect(page.locator("#gone td").last).to_have_text("s: drained (idle for 5m)")
+        expect(page.locator("#events")).to_contain_text("request earlier was cleared")
+        page.locator("#search").fill("rainin")
+        page.keyboard.press("Enter")
+        expect(page.locator("#answers h3")).to_have_text("request training")

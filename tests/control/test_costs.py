@@ -66,7 +66,7 @@ def test_only_nodes_that_exist_cost_anything():
     ("entry", "saving", "is_estimate"),
     [
         ({"price": 1, "spot_price": 0.3}, 0.7, False),
-        ({"price": 1}, 0, False),
+        ({"price": 1}, 0, True),
         ({"spot_price": 0.01}, 0, False),
         ({}, 0, True),
     ],

@@ -2,10 +2,11 @@
 
 const LOG_PATIENCE_MS = 60000;
 
-let explained = null; // { name, isAsking, answeredAt, node } while the dialog is open
+let explained = null; // { name, otherwise, isAsking, answeredAt, node } while the dialog is open
 
-function openExplanation(name) {
-  explained = { name, answeredAt: null };
+// `otherwise` is explained if the loop knows nothing called `name`.
+function openExplanation(name, otherwise = null) {
+  explained = { name, otherwise, answeredAt: null };
   byId("answers").classList.remove("stale");
   fill("answers", empty("Asking the loop…"));
   for (const id of ["explained-at", "log-note", "log"]) fill(id);
@@ -22,6 +23,7 @@ async function refreshExplanation() {
   await released;
   shown.isAsking = false;
   if (shown !== explained) return;
+  if (answers.status === 404 && shown.answeredAt === null && shown.otherwise) return openExplanation(shown.otherwise);
   const cause = answers.status === 404 ? "The loop no longer knows this name." : answers.error;
   if (!answers.error) drawExplanation(shown, answers);
   else if (shown.answeredAt !== null) markOutOfDate(cause);

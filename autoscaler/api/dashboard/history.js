@@ -7,6 +7,12 @@ const unfolded = new Set();
 const goneQuery = () =>
   `${new URLSearchParams({ search: searchWords().join(" "), limit: pageSize("gone"), offset: firstRow("gone") })}`;
 
+// The row has the id already, so "terminate i-1 (small): idle for 5m" becomes "small: idle for 5m".
+function whyItWent({ id, reason, summary }) {
+  const start = `terminate ${id} (`;
+  return reason.startsWith(start) ? reason.slice(start.length).replace("): ", ": ") : reason || summary;
+}
+
 // The loop pages and searches these itself, since there may be thousands.
 function drawGone({ query, error, total, nodes }, now) {
   if (error) return fill("gone", empty(`Unknown: ${error}`));
@@ -14,7 +20,7 @@ function drawGone({ query, error, total, nodes }, now) {
   const columns = [
     ["Node", "title", (node) => explainer(node.id)],
     ["Gone at", "number muted", (node) => clock(node.gone_at, now)],
-    ["Why it went", "grow muted", (node) => node.reason || node.summary],
+    ["Why it went", "grow muted", whyItWent],
   ];
   const whenNone = searchWords().length ? "No gone node matches." : "No gone node is on record.";
   drawPager("gone", total);
@@ -31,13 +37,16 @@ function withLink({ message, subject }) {
   return at < 0 ? prose(message) : [message.slice(0, at), explainer(subject), ...prose(message.slice(at + subject.length))];
 }
 
+// The events of a request have one kind, and differ in the word after its name: "asks", "was" or "lapsed".
+const verbOf = ({ kind, subject, message }) => kind === "request" && message.slice(`request ${subject} `.length).split(" ")[0];
+
 // A hundred nodes that go at once would hide every other event, so a run of like events is folded.
 function folded(events, isCutShort) {
   const runs = [];
   for (const event of events) {
     const first = runs.at(-1)?.[0];
-    const isAlike = first && ["kind", "reason", "warning"].every((key) => first[key] === event[key]) && first.at - event.at < 5;
-    if (isAlike) runs.at(-1).push(event);
+    const isAlike = first && ["kind", "reason", "warning"].every((key) => first[key] === event[key]);
+    if (isAlike && verbOf(first) === verbOf(event) && first.at - event.at < 5) runs.at(-1).push(event);
     else runs.push([event]);
   }
   return runs.flatMap((run) => {

@@ -93,6 +93,13 @@ addEventListener("keydown", (event) => {
   byId("search").focus();
 });
 
+// The name that has the search text in it, if the page shows just one.
+function onlyMatch() {
+  const names = new Set([...document.querySelectorAll("main [data-explain]")].map((each) => each.dataset.explain));
+  const matches = [...names].filter((name) => name.toLowerCase().includes(searchWords().join(" ")));
+  return matches.length === 1 ? matches[0] : null;
+}
+
 byId("search").oninput = () => {
   pages.clear();
   draw();
@@ -103,7 +110,7 @@ byId("search").onkeydown = (event) => {
   if (event.key !== "Enter" || !latest || !searchWords().length) return;
   // Otherwise the same key goes on to press the dialog's Close.
   event.preventDefault();
-  openExplanation(event.target.value);
+  openExplanation(event.target.value, onlyMatch());
 };
 byId("order").onchange = () => (pages.delete("nodes"), draw());
 byId("range").onchange = refresh;

@@ -24,7 +24,7 @@ function alertsOf({ problems, failures, notes, messages }) {
   for (const { type, reason, lines } of failures) {
     const told = alerts.findLast(({ text }) => text.endsWith(reason) && text.includes(` ${type} `));
     if (told) told.lines = lines;
-    else alerts.push({ tone: "bad", label: "Failed", text: `the last ${type} node ${reason}`, lines });
+    else alerts.push({ tone: "warn", label: "Failed", text: `the last ${type} node ${reason}`, lines });
   }
   const refusedFirst = new Set([...(messages["config-error"] ?? []), ...notes]);
   return [...alerts, ...[...refusedFirst].map((text) => ({ tone: "warn", label: "Note", text }))];
@@ -44,7 +44,7 @@ function costTile(status) {
   const { hourly_cost: cost, max_hourly_cost: limit, head } = status;
   const isEstimate = status.types.some((kind) => kind.price_is_estimate);
   return tile("Cost of the nodes", hourly(cost, isEstimate), [
-    listed([`${dollars(cost * 24, cost < 4 ? 2 : 0)} a day`, limit !== null && `limit ${hourly(limit)}`]),
+    listed([`${isEstimate ? "~" : ""}${dollars(cost * 24, cost < 4 ? 2 : 0)} a day`, limit !== null && `limit ${hourly(limit)}`]),
     isEstimate && "~ some prices are estimates",
     head && `the head adds ${head.hourly_cost ? hourly(head.hourly_cost) : "an unknown amount"}`,
     status.ordered_hourly_cost > 0 && `nodes not started yet will add ${hourly(status.ordered_hourly_cost)}`,

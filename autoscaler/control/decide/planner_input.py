@@ -49,6 +49,7 @@ def input_for_planner(cluster: ClusterSnapshot) -> Snapshot:
         (*seen.demand, *displaced),
         seen.gangs,
         (*(each.request for each in cluster.requests), *seen.requests),
+        cluster.types_key,
         has_headroom=cluster.observation is not None,
     )
 
@@ -60,6 +61,7 @@ def within_settings(
     demand: tuple[Demand, ...],
     gangs: tuple[Gang, ...],
     requests: tuple[Request, ...],
+    types_key: str,
     has_headroom: bool = True,
 ) -> Snapshot:
     headroom = counted((entry.shape, entry.count) for entry in settings.headroom) if has_headroom else ()
@@ -74,6 +76,7 @@ def within_settings(
         *limits,
         max_resources=settings.max_resources,
         multi_region=settings.multi_region,
+        types_key=types_key,
     )
 
 

@@ -1,13 +1,14 @@
 """Works out whether each request is waiting, met or impossible, and why."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 
 from autoscaler.control.decision import Progress, RequestState
 from autoscaler.control.records import StoredRequest
 from autoscaler.model.demand import Kind
 from autoscaler.model.lifecycle import State
 from autoscaler.model.values import plural
-from autoscaler.planner.snapshot import Cause, Plan, Snapshot
+from autoscaler.planner.snapshot import Cause, NodeView, Plan, Snapshot
 
 
 def assess(
@@ -16,11 +17,11 @@ def assess(
     """`held_up` has the reason for each type whose planned launches are not being made."""
     if not snapshot.requests:
         return {}
-    serving: dict[str, dict[str, bool]] = {}
+    serving: dict[str, dict[str, NodeView]] = {}
     for node in snapshot.nodes if plan.placed else ():
         for hold in plan.placed.get(node.id, ()):
             if hold.kind is Kind.REQUEST:
-                serving.setdefault(hold.name, {})[node.id] = node.state is State.READY
+                serving.setdefault(hold.name, {})[node.id] = node
     waits = {
         hold.name: held_up.get(launch.type_name, "its nodes are being launched")
         for launch in plan.launch
@@ -37,10 +38,18 @@ def assess(
     for stored in requests:
         name = stored.request.name
         nodes = serving.get(name, {})
-        booting = sum(not is_ready for is_ready in nodes.values())
-        reason = waits.get(name) or (f"booting: {booting} of its {plural(len(nodes), 'node')}" if booting else "")
+        reason = waits.get(name) or _on_the_way(nodes.values())
         state = RequestState.IMPOSSIBLE if name in impossible else RequestState.WAITING if reason else RequestState.MET
         progress[name] = Progress(
             stored.revision, state, reason or f"covered by {plural(len(nodes), 'ready node')}", tuple(nodes)
         )
     return progress
+
+
+def _on_the_way(nodes: Collection[NodeView]) -> str:
+    """Such as "queued: 2, booting: 1 of its 4 nodes". Empty if all are ready."""
+    stages = ["queued" if node.queued else node.state for node in nodes if node.state is not State.READY]
+    if not stages:
+        return ""
+    counts = sorted(Counter(stages).items(), reverse=True)
+    return f"{', '.join(f'{stage}: {count}' for stage, count in counts)} of its {plural(len(nodes), 'node')}"
