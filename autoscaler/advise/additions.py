@@ -96,7 +96,7 @@ class Finder:
                 able = suited
             if able:
                 offers.append((new, price, min(able, key=lambda each: _unlikeness(each, new))))
-        if smaller:
+        if smaller and holders:
             notes.append(
                 f"Types whose GPUs have less memory than yours, or may have, were left out"
                 f" ({', '.join(sorted(smaller))}). If they suit your work, add"

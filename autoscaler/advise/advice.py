@@ -122,7 +122,9 @@ def _time_for_checks(advice: Advice, best: Result, changes: int, jobs: int) -> f
     """Two configs on the whole trace, and the changes on the held-out part, with some time to spare."""
     tasks = {part: len(work.workload.tasks) for part, work in advice.prepared.study.parts.items()}
     replays = {part: best.seconds * count / tasks[advice.chosen_on] for part, count in tasks.items()}
-    return 1.25 * (2 * replays[Part.WHOLE] + replays[advice.reported_on] * (2 + min(changes, 8)) / jobs)
+    # While there is nothing to check, the time is better spent on the search.
+    configs = 2 if changes else 1
+    return 1.25 * (configs * replays[Part.WHOLE] + replays[advice.reported_on] * (configs + min(changes, 8)) / jobs)
 
 
 def _check(advice: Advice, search: Search, pool: Pool, deadline: float) -> None:

@@ -53,7 +53,8 @@ def headline(advice: Advice) -> str:
         return f"No advice: no config was found that meets {asked} on {_NAMES[Part.WHOLE]}. {shortest}"
     if verdict is Verdict.OUT_OF_TIME:
         return "No advice: the time ran out before a config could be checked. Give a longer --budget."
-    return f"No advice: no config was found that saves {LEAST_SAVING:.0%} or more at {asked}."
+    cut_short = " The time ran out before the search was done." * (not advice.is_complete)
+    return f"No advice: no config was found that saves {LEAST_SAVING:.0%} or more at {asked}.{cut_short}"
 
 
 def tables(advice: Advice) -> list[Table]:
@@ -95,8 +96,8 @@ def notes(advice: Advice) -> list[str]:
     found = []
     if Part.HELD_OUT not in advice.present:
         found.append(
-            f"The trace is too short to split: that takes {LEAST_TASKS} tasks, and a fifth of all, on each side of some"
-            " moment. The search saw all of it, so a saving may not hold on other work."
+            f"The trace is too short to split: each part needs {LEAST_TASKS} tasks, and a fifth of all tasks."
+            " The search saw all of it, so a saving may not hold on other work."
         )
     if advice.passed_over:
         found.append(f"{plural(advice.passed_over, 'config')} that did better in the search did not hold on the rest.")
