@@ -40,6 +40,16 @@ def test_a_node_that_serves_well_clears_the_count_for_good(idle_timeout):
     assert world.loop.view.failures == {}
 
 
+def test_so_the_next_failure_starts_at_the_shortest_pause():
+    world = World(interval=20, idle_timeout=0)
+    world.submit(CPU=4, duration=20)
+    fail_a_wave(world)
+    world.run_for(340)
+    world.submit(CPU=4)
+    fail_a_wave(world)
+    assert pauses(world) == ["1m", "1m"]
+
+
 def test_the_count_is_forgotten_after_a_day():
     world = World(interval=20)
     world.request(1, ttl=30, CPU=4)

@@ -130,6 +130,14 @@ class TestTwoNodesThatBecomeThin:
         world.run_for(20)
         assert self.cordoned(world) == []
 
+    def test_no_second_move_starts_while_one_is_under_way(self, world):
+        world.submit(2, CPU=4)
+        world.run_for(80)
+        for machine in world.cloud.alive():
+            machine.tasks[0].shape = shape(CPU=1)
+        world.run_for(400)
+        assert len(self.cordoned(world)) <= world.config.settings.consolidation.max_nodes
+
     def test_nothing_moves_while_the_provider_cannot_list(self, world):
         world.cloud.fault = failing("list")
         world.run_for(200)

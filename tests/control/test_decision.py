@@ -104,6 +104,15 @@ class TestWhatThePlannerIsGiven:
         world.tick()
         assert world.alive() == ["s", "s"]
 
+    def test_a_successor_is_no_capacity_until_it_is_ready(self):
+        world = with_one_node(duration=10)
+        world.edit(types(s=NEW_IMAGE))
+        world.run_for(20)
+        assert [(node.state, node.leaving) for node in world.loop.view.snapshot.nodes] == [
+            ("ready", False),
+            ("booting", True),
+        ]
+
     def test_no_room_and_no_headroom_while_the_engine_is_silent(self):
         world = with_one_node(duration=10, headroom=[{"resources": {"CPU": 1}}])
         world.engine.fault = failing("observe")
@@ -242,6 +251,12 @@ class TestDrains:
         assert world.alive() == ["s"]
         world.tick()
         assert (world.alive(), steps(world)[-1]) == ([], ("terminate", "drain-timeout"))
+
+    def test_but_an_earlier_silence_that_has_ended_does_not_count(self):
+        world = self.draining()
+        machine = world.cloud.machines["i-1"]
+        world.run_to(400, lambda: setattr(machine, "silent", world.clock.time not in (180, 200, 220, 240)))
+        assert world.alive() == ["s"]
 
     def test_one_that_is_called_off_is_undone_in_the_engine_and_no_problem_once_the_node_is_needed(self):
         world = self.draining()

@@ -100,7 +100,10 @@ def test_an_order_that_is_too_large_is_halved_for_a_while():
     assert [order.count for order in world.cloud.orders] == [2, 2, 4]
 
 
-@pytest.mark.parametrize("error", [QuotaExceeded("too many volumes", "all"), NoStock("no addresses", "subnet")])
+@pytest.mark.parametrize(
+    "error",
+    [QuotaExceeded("too many volumes", "all"), NoStock("no addresses", "subnet"), Misconfigured("blocked", "all")],
+)
 def test_a_refusal_that_holds_for_every_type_is_not_tried_with_the_next(error):
     world = World(types(s={"subnets": ["a"]}, l={"subnets": ["a"]}), interval=20)
     world.cloud.fault = once(error, ("launch", "before"))

@@ -108,6 +108,13 @@ class TestReturning:
         world.run_for(400)
         assert len(world.cloud.launched) == launches
 
+    def test_several_that_return_together_stay_within_the_limit(self):
+        world, sizes = cluster(spot=False, entry={"min_workers": 3}, max_workers=4, interval=20), []
+        world.run_to(100)
+        world.cloud.stock = {}
+        world.run_for(600, lambda: sizes.append(len(world.alive())))
+        assert (max(sizes), markets(world)) == (4, {"spot": 3})
+
     def test_a_protected_node_is_not_replaced(self):
         world = cluster(spot=False, entry={"min_workers": 1}, interval=30)
         world.run_to(100)

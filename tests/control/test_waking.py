@@ -45,6 +45,15 @@ def test_a_tick_between_two_polls_is_no_second_observation():
     assert len(world.cloud.launched) == 9
 
 
+def test_while_one_bundle_is_in_doubt_the_rest_of_its_demand_still_counts():
+    world = World()
+    world.submit(8, CPU=4)
+    world.run_to(30)
+    world.submit(CPU=4)
+    world.tick()
+    assert (len(world.cloud.launched), len(world.loop.view.plan.placed)) == (8, 8)
+
+
 def test_of_two_callers_with_if_absent_one_wins():
     world, both_have_looked = World(), threading.Barrier(2)
     routes, find = RequestRoutes(world.loop), world.requests.find
