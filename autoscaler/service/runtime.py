@@ -218,7 +218,9 @@ class Service:
             ending = [
                 name for name, each in loop.providers.items() if is_ours and (ends_all or each.stops_nodes_on_exit)
             ]
-            if left := [
+            if self.folder.is_being_ended():
+                log.info("stopping for `autoscaler down`")
+            elif left := [
                 node for node in state.fleet.nodes.values() if node.provider not in ending and not state.is_revoked
             ]:
                 message = "leaving %s running at %s; the next `run` manages them, or `autoscaler down` ends them"

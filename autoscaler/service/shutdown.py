@@ -95,8 +95,11 @@ class Shutdown:
             if loop.config_file == source
         ]
         with ExitStack() as stack:
+            folders = [self._folder, *self._running]
+            for folder in folders:
+                stack.enter_context(folder.being_ended())
             left += self._end_heads(self.cluster) if self.cluster else []
-            has_stopped = stop_loops([self._folder, *self._running])
+            has_stopped = stop_loops(folders)
             ledger, in_use = self._ledger(stack)
             # The instances of a loop whose ledger had been deleted look like another's.
             are_known = has_stopped and ledger.fact("owner") is None

@@ -7,7 +7,7 @@ import secrets
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -41,6 +41,30 @@ class StateFolder:
             with self._on_one_host():
                 os.pwrite(descriptor, f"{os.getpid():<20}".encode(), 0)
                 yield
+        finally:
+            os.close(descriptor)
+
+    @contextmanager
+    def being_ended(self) -> Iterator[None]:
+        """Tells the loop that `down` is what stops it. A lock on the folder itself cannot outlast a killed `down`."""
+        with ExitStack() as stack:
+            with suppress(OSError):
+                fcntl.flock(stack.enter_context(self._opened()), fcntl.LOCK_SH | fcntl.LOCK_NB)
+            yield
+
+    def is_being_ended(self) -> bool:
+        try:
+            with self._opened() as descriptor:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    @contextmanager
+    def _opened(self) -> Iterator[int]:
+        descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            yield descriptor
         finally:
             os.close(descriptor)
 

@@ -43,6 +43,7 @@ def on_aws(url, name):
 def test_the_region_is_that_of_the_run_and_a_folder_that_cannot_be_written_is_no_obstacle(tmp_path, url, monkeypatch):
     with running_loop(tmp_path, on_aws(url, "west"), env=os.environ | {"AWS_REGION": "us-west-2"}) as loop:
         loop.wait_for(lambda: len(loop.types("ready")) == 2)
+    assert "leaving 2 nodes running at $0.20/h" in loop.log()
     monkeypatch.setenv("AWS_REGION", "eu-west-1")
     # Root may write to anything, but nobody can open a folder as the lock.
     (loop.state_dir / "lock").unlink()

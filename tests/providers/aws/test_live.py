@@ -54,6 +54,7 @@ def test_a_killed_loop_buys_nothing_twice_and_its_fleet_is_guarded_adopted_and_e
         loop.wait_for(lambda: ids(loop.status()["nodes"]) == fleet)
         down = autoscaler("down", tmp_path / "config.yaml", "--yes")
         assert (down.returncode, loop.process.wait(60)) == (0, 0), down.stderr
+    assert loop.log().endswith("stopping for `autoscaler down`\n") and "leaving" not in loop.log()
     assert (server.types(), len(server.sent("RunInstances"))) == (["m5.large"], 2)
 
 
