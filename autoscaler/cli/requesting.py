@@ -5,12 +5,16 @@ from typing import Annotated
 
 import typer
 
+from autoscaler.cli.terminal import complain
+from autoscaler.client.connection import connect
 from autoscaler.client.request import InfeasibleRequest, ResourceRequest, parse_bundles
 from autoscaler.model.amounts import Resources
 from autoscaler.model.demand import DEFAULT_REQUEST, Shape, counted, describe_bundles
 from autoscaler.model.errors import AutoscalerError, BadInput, shown
 from autoscaler.model.labels import Selector
 from autoscaler.model.values import parse_count, parse_duration
+
+_MOST_NAMED = 5
 
 
 def request(
@@ -63,7 +67,12 @@ def request(
     numbers = map(parse_count, counts * len(shapes) if len(counts) == 1 else counts)
     bundles = counted([*parse_bundles(cpus, None, None), *zip(shapes, numbers, strict=True)])
     limit = None if timeout is None else parse_duration(timeout)
+    standing = [] if bundles else _standing_requests()
     handle = ResourceRequest(bundles, name, ttl, priority, movable)
+    if standing and handle.name not in standing:
+        # After a mistyped or forgotten --name, the request that was meant goes on costing money.
+        others = ", ".join(standing[:_MOST_NAMED]) + " and others" * (len(standing) > _MOST_NAMED)
+        complain("warning", f"there was no request named {handle.name}; still standing: {others}")
     print(
         f"request {handle.name} " + (f"asks for {describe_bundles(bundles)}" if bundles else "is cleared"), flush=True
     )
@@ -76,6 +85,10 @@ def request(
                 f"{error}. The request still stands, and may launch nodes; to clear it: {clearing}"
             ) from None
         print(f"request {handle.name} is met")
+
+
+def _standing_requests() -> list[str]:
+    return sorted(each["name"] for each in connect(finds_dry_run=False).call("GET", "/v1/requests"))
 
 
 def _resources(text: str) -> Resources:

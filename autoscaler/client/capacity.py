@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
 from autoscaler.client.connection import connect
-from autoscaler.model.amounts import Resources
+from autoscaler.model.amounts import UNIT, Resources, plain_amount
 from autoscaler.model.demand import Shape
 from autoscaler.model.labels import MARKET_LABEL, ZONE_LABEL, Selector
 
@@ -79,7 +79,8 @@ class Capacity:
         Under a cost limit this is a lower bound: another mix of types may reach a little more.
         """
         names = {name for offer in self.types for name in offer.resources}
-        return {name: min(self._most(name), self._more_resources.get(name, math.inf)) for name in sorted(names)}
+        most = {name: min(self._most(name), self._more_resources.get(name, math.inf)) for name in sorted(names)}
+        return {name: each if each == math.inf else plain_amount(round(each * UNIT)) for name, each in most.items()}
 
     def can_fit(self, bundle: Mapping[str, float | str], labels: Mapping[str, str] | None = None) -> bool:
         """Whether one node, running or still to be launched, could ever hold the bundle. `labels` is a selector."""

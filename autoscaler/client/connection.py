@@ -125,6 +125,9 @@ def _only_loop(finds_dry_run: bool) -> RunningLoop | RemoteHead:
             raise LoopNotRunning(f"no autoscaler loop {f'of cluster {name} ' * bool(name)}is running. {_HOW_TO_START}")
         return heads[0]
     if len(loops) > 1:
+        if len(names := sorted({loop.cluster_name for loop in loops})) == len(loops):
+            choices = ", ".join(names)
+            raise AutoscalerError(f"{len(loops)} loops are running; set AUTOSCALER_CLUSTER to one of: {choices}")
         choices = ", ".join(f"{loop.address} ({loop.cluster_name})" for loop in loops)
         raise AutoscalerError(f"{len(loops)} loops are running; set AUTOSCALER_ADDRESS to one of: {choices}")
     return loops[0]

@@ -59,7 +59,7 @@ def _launch(group: NodeGroup, offering: Offering, draft: Draft, is_compared: boo
     if group.tier is Tier.NEW_MINIMUM:
         reason = describe_bound("min_workers", node_type.min_workers) + (f", with room for {what}" if what else "")
         return launch(reason)
-    if not is_compared:
+    if not is_compared or len(index.by_name) == 1:
         return launch(what)
     rivals = index.everything & ~index.places[node_type.name] & ~index.prepaid
     for claim, _ in group.given:

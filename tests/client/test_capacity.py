@@ -32,6 +32,11 @@ def test_what_can_be_had_keeps_all_limits_together(limits, obtainable):
     assert capacity(TYPES, NODES, **limits).obtainable == obtainable
 
 
+def test_what_can_be_had_is_written_like_the_total():
+    types = {"shares": {"resources": {"CPU": 2, "GPU": 0.1}, "price": 1, "max_workers": 3}}
+    assert str(capacity(types, []).obtainable) == "{'CPU': 6, 'GPU': 0.3}"
+
+
 def test_a_bundle_can_fit_if_one_node_or_allowed_type_could_ever_hold_it():
     full = capacity(TYPES, NODES, max_workers=2)
     assert full.can_fit({"cpu": 8}, {"team": "ml"})

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from autoscaler import AutoscalerError, BadInput, InfeasibleRequest, LoopNotRunning, request_resources
+from autoscaler.cli.requesting import request as request_command
+from autoscaler.client.discovery import RunningLoop, announced
 from autoscaler.service.runtime import Service, config_reader
 from tests.support.processes import autoscaler, wait_for
 from tests.support.world import types
@@ -149,3 +151,22 @@ def test_the_shell_command(service):
     assert (done.returncode, "autoscaler request --clear --name x" in done.stderr) == (1, True)
     autoscaler("request", "--name", "x", "--clear")
     assert not service.loop.requests.all()
+
+
+def test_clearing_a_request_that_does_not_exist_names_those_that_still_stand(service, capsys):
+    request_resources(num_cpus=1, name="serve")
+    request_command(name="srve", clear=True)
+    assert capsys.readouterr().err == "warning: there was no request named srve; still standing: serve\n"
+    for _ in range(2):
+        request_command(name="serve", clear=True)
+        assert capsys.readouterr() == ("request serve is cleared\n", "")
+
+
+@pytest.mark.parametrize(
+    ("names", "advice"),
+    [("ab", "AUTOSCALER_CLUSTER to one of: a, b"), ("aa", r"AUTOSCALER_ADDRESS to one of: .*:1 \(a\)")],
+)
+def test_of_several_loops_one_is_chosen_by_name_unless_they_share_it(names, advice):
+    first, second = (RunningLoop(name, f"http://127.0.0.1:{port}", "") for port, name in enumerate(names, 1))
+    with announced(first), announced(second), pytest.raises(AutoscalerError, match=advice):
+        request_resources()

@@ -171,6 +171,12 @@ def test_a_launch_says_what_it_is_for_and_what_came_second():
     assert launch.runner_up == "1 x s at $0.20/h, but s is out of stock"
 
 
+def test_a_launch_speaks_of_other_types_only_if_there_are_any():
+    assert [each.reason for each in plan([L], pending(CPU=8)).launch] == ["pending 1 x {CPU 8}"]
+    (launch,) = plan([S, L], pending(CPU=8)).launch
+    assert launch.reason == "pending 1 x {CPU 8}, which no other type holds"
+
+
 def cut_up_nodes(nodes, seed):
     """Bundles made by cutting `l` nodes into three, so that as many nodes hold them with nothing to spare."""
     dice, demand = random.Random(seed), []
