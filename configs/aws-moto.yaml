@@ -1,7 +1,7 @@
 # The aws provider with no AWS account. Instances are only records here, and nothing boots.
-#   moto_server -p 5000 &
-#   export AWS_ACCESS_KEY_ID=moto AWS_SECRET_ACCESS_KEY=moto
-#   autoscaler run configs/aws-moto.yaml &
+# Run each line in a terminal of its own, once the one before has started:
+#   moto_server -p 5000
+#   AWS_ACCESS_KEY_ID=moto AWS_SECRET_ACCESS_KEY=moto autoscaler run configs/aws-moto.yaml
 #   autoscaler request --cpus 100 --wait
 cluster_name: moto
 max_workers: 50

@@ -125,7 +125,8 @@ def kind_of(hint, key=""):
         return re.sub(r"\b(mapping|selector)\b(?![-#s])", r"\1s", f"list of {kind_of(inner[0])}")
     if origin in (dict, Mapping):
         return f"mapping of names to {kind_of(inner[1])}" if inner[1] in list(HEADINGS) else "mapping"
-    return f"[{HEADINGS[hint][0].lower()}{HEADINGS[hint][1:]}](#{HEADINGS[hint].lower().replace(' ', '-')})"
+    in_a_sentence = re.sub(r"^[A-Z](?![A-Z])", lambda first: first[0].lower(), HEADINGS[hint])
+    return f"[{in_a_sentence}](#{HEADINGS[hint].lower().replace(' ', '-')})"
 
 
 def default_of(field, kind):

@@ -159,7 +159,7 @@ class _Inquiry:
     def _facts_of(self, node: Node) -> Iterator[Fact]:
         total, used = self._report.sizes(node)
         member = self._view.cluster.members.get(node.id)
-        yield "bought for", node.bought.text
+        yield "launched for", node.bought.text
         yield "next best", node.runner_up
         yield "meant to hold", describe_bundles(counted((hold.shape, hold.count) for hold in node.holds))
         yield "provider", node.provider if len(self._loop.providers) > 1 else ""
@@ -207,8 +207,8 @@ class _Inquiry:
         if kind.max_workers is not None and len(nodes) >= kind.max_workers:
             return f"{fleet}; it is at its {describe_bound('max_workers', kind.max_workers)}"
         if kind.dedicated:
-            return f"{fleet}; it is dedicated, and so bought only for work that needs it"
-        return f"{fleet}; it is bought when it is the cheapest way to hold waiting work"
+            return f"{fleet}; it is dedicated, and so launched only for work that needs it"
+        return f"{fleet}; it is launched when it is the cheapest way to hold waiting work"
 
     def _type_facts(self, offer: Buyable, nodes: Sequence[Node]) -> Iterator[Fact]:
         kind, described = offer.type, describe_type(offer.type)
@@ -294,7 +294,7 @@ def _purchases(nodes: Sequence[Node]) -> Iterator[Fact]:
     alike = Counter((count, *launch[1:]) for launch, count in launches.items())
     for count, type_name, reason, runner_up in sorted(alike, key=lambda each: -each[0] * alike[each])[:_MOST_LINES]:
         times = alike[count, type_name, reason, runner_up]
-        yield "bought", f"{count:,} x {type_name}{f' in each of {times:,} launches' * (times > 1)} for {reason}"
+        yield "launched", f"{count:,} x {type_name}{f' in each of {times:,} launches' * (times > 1)} for {reason}"
         yield "next best", runner_up
 
 

@@ -87,7 +87,7 @@ class _Scrape(Collector):
         meaning = f"Bundles for which the last plan has no node, those of requests included. {_values('cause', Cause)}"
         yield _labelled("unplaced_bundles", meaning, "cause", unplaced)
         states = Counter(described["state"] for _, described in overview.requests)
-        meaning = f"Requests that have not been cleared and have not lapsed. {_values('state', RequestState)}"
+        meaning = f"Requests that have not been cleared and have not expired. {_values('state', RequestState)}"
         meaning += " A request that only the limits rule out counts as `waiting`."
         yield _labelled("requests", meaning, "state", {state: states[state] for state in RequestState})
         meaning = "Work for which no node is on its way: a count of requests, or for the other kinds, of bundles."

@@ -124,7 +124,7 @@ class NodeReport:
     def _why_serving(self, node: Node, seen: NodeView) -> str:
         plan = self._view.plan
         if node.id in self._view.cluster.protected:
-            return "it is protected until you run `autoscaler protect --undo`"
+            return f"it is protected until you run `autoscaler protect {node.id} --undo`"
         if node.id in self._resizes:
             return f"request {self._resizes[node.id]} keeps it until its new size is met"
         requests = sorted({hold.name for hold in plan.placed.get(node.id, ()) if hold.kind is Kind.REQUEST})

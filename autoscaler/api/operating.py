@@ -178,7 +178,7 @@ class OperatingRoutes:
             raise HTTPException(409, f"it is too late: {node} is {'leaving' if node.state in SERVING else node.state}")
         self._loop.overrides.change_protected(add=frozenset({node.id}))
         price = format_price(node.offering.price)
-        return {"id": node.id, "message": f"{node} stays up, at {price}, until `autoscaler protect --undo`"}
+        return {"id": node.id, "message": f"{node} stays up, at {price}, until `autoscaler protect {node.id} --undo`"}
 
     def undo_protect(self, node_id: str) -> dict[str, Any]:
         """Ends a node's protection. Answers 409 if the node is not protected."""

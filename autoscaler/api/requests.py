@@ -24,7 +24,7 @@ _NOT_SEEN = "the loop will see it on its next tick"
 
 class RequestBody(RequestEntry):
     ttl: PositiveDuration | None = None
-    """The request lapses unless it is renewed within this time."""
+    """The request expires unless it is renewed within this time."""
     resize: bool = False
     """Keep the nodes of the request that this one replaces until this one is met."""
     if_absent: bool = False
@@ -165,5 +165,5 @@ class RequestRoutes:
     @staticmethod
     def _found(stored: StoredRequest | None, name: str) -> StoredRequest:
         if stored is None:
-            raise HTTPException(404, f"request {name} has been cleared or replaced, or has lapsed")
+            raise HTTPException(404, f"request {name} has been cleared or replaced, or has expired")
         return stored

@@ -41,6 +41,7 @@ for command in (
     nodes.trial,
     lifecycle.run,
     head.up,
+    head.exec_,
     head.attach,
     requesting.request,
     watching.status,
@@ -55,8 +56,10 @@ for command in (
     lifecycle.down,
     configs.schema,
 ):
-    app.command()(command)
-app.command("exec", context_settings=head.EXEC_SETTINGS)(head.exec_)
+    if command is head.exec_:
+        app.command("exec", context_settings=head.EXEC_SETTINGS)(command)
+    else:
+        app.command()(command)
 for wrapper in (luigi.luigid, luigi.luigi_worker):
     app.command(context_settings=luigi.PASS_THROUGH)(wrapper)
 # With a task, --help is Luigi's, and lists that task's parameters.

@@ -102,7 +102,7 @@ def down(
     yes: Yes = False,
     everything: Annotated[bool, typer.Option("--all", help="Also remove what `up` made in the account.")] = False,
 ) -> None:
-    """Stop the loop and terminate every instance.
+    """Stop the loop and terminate the cluster's instances.
 
     Busy instances and the head are terminated too, and the cluster's requests are cleared.
     """

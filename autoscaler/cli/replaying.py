@@ -151,7 +151,7 @@ def _check_stock(path: Path, stock: "SpotStock", types: Sequence["InstanceType"]
         raise BadInput(f"{path}: no config has any of its types, such as {shown(name)}{hint}")
     on_spot = {kind.name for kind in types if Market.SPOT in kind.markets}
     if not (on_spot & covered.keys() or tries_spot):
-        warn([f"{path}: none of its types is bought on spot; give them `market: both`"])
+        warn([f"{path}: none of its types can be launched as spot; give them `market: both`"])
     regions = tuple({kind.region for kind in types} - {""})
     zones = stock.zones()
     if far := [zone for name in covered.values() for zone in zones[name] if not zone.startswith(regions or "")]:

@@ -122,8 +122,11 @@ api:                         # nodes report here
   # tls_cert: api.pem
 """
 
+_EDITS_HERE = "A running loop picks up edits to the limits and the types."
+_EDITS_ON_A_HEAD = "After an edit, `autoscaler up` sends it to the running cluster."
+
 _TEMPLATE = """\
-# Check this file with `autoscaler validate`. A running loop picks up edits to the limits and the types.
+# Check this file with `autoscaler validate`. {edits}
 cluster_name: {name}
 max_workers: 10              # the most nodes, all types together
 max_hourly_cost: 5           # dollars
@@ -149,6 +152,7 @@ def starter_config(provider: str, engine: str, name: str, is_in_project: bool = 
     chosen = PROVIDERS[provider]
     return _TEMPLATE.format(
         name=name if name[0].isalpha() and yaml.safe_load(name) == name else json.dumps(name),
+        edits=_EDITS_ON_A_HEAD if chosen.loop_host is None else _EDITS_HERE,
         provider=chosen.section,
         engine=_engine_part(engine, chosen.loop_host, is_in_project),
         types=chosen.types,

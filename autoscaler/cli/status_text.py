@@ -157,10 +157,10 @@ def _type(kind: Json, states: Sequence[State], resources: Sequence[str]) -> Sequ
 
 def _request(request: Json) -> Sequence[object]:
     left = request["expires_in_s"]
-    lapse = "" if left is None else f"; lapses in {format_duration(left)}"
+    expiry = "" if left is None else f"; expires in {format_duration(left)}"
     word = "impossible" if request.get("never_met_because") else request["state"]
     state = _state(word, {"stuck": request.get("stuck")})
-    return request["name"], state, request["asks_for"], _with_remedy(request["reason"] + lapse, request)
+    return request["name"], state, request["asks_for"], _with_remedy(request["reason"] + expiry, request)
 
 
 def _waiting(entry: Json) -> Iterator[Sequence[object]]:

@@ -58,7 +58,7 @@ class TypeEntry(Section):
     """One entry of `available_instance_types`: a kind of node that the loop may launch."""
 
     provider: Name | None = None
-    """The name in `providers` that sells this type. Default: the only provider."""
+    """The name in `providers` that supplies this type. Default: the only provider."""
     resources: Annotated[dict[str, int], read_by(parse_amounts, WrittenAmounts)] = {}
     """What one node offers, such as `{CPU: 4, memory: 16GiB}`. Amounts are taken as written, with nothing deducted. On
     aws, the amounts that you leave out are looked up.
@@ -108,7 +108,7 @@ class TypeEntry(Section):
     install_engine: bool | None = None
     """Whether nodes of this type get Python and the engine before their set-up commands. Default: the cluster's."""
     market: Annotated[tuple[Market, ...], read_by(_parse_markets, str | list[str])] | None = None
-    """How this type is bought: `spot`, `on-demand` or `both`. Default: `on-demand`."""
+    """The market in which this type is launched: `spot`, `on-demand` or `both`. Default: `on-demand`."""
     subnets: Texts = ()
     """The subnets to launch in. When one zone is out of stock, the next is tried. Default: the provider's."""
     match: dict[str, Any] | None = None
@@ -262,8 +262,9 @@ class ConfigFile(Section):
     python: PythonVersion | None = None
     """The version of Python that `up` installs on the head, such as `"3.12"`. Default: this machine's minor version."""
     install_engine: bool | None = None
-    """On aws, whether nodes get Python and the engine before their set-up commands. Default: only if they have no
-    set-up commands.
+    """On aws, whether nodes get Python and the engine before their set-up commands. With `false`, only `packages`
+    are installed. Default: true, except for a type with set-up commands and no `packages` in a cluster that `up` did
+    not start.
     """
     mirrors: Mirrors = Field(default_factory=Mirrors)
     """Where nodes download Python and packages from. Default: the image's own settings."""

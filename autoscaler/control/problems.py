@@ -134,7 +134,7 @@ def _troubles(
         budget = Budget(decision.snapshot, ())
         budget.add("", sum([node.offering.price for node in staying]), 1)
         if excess := budget.over_cost_limit():
-            over = f"at {format_price(budget.price)} {excess}; nothing more is bought"
+            over = f"at {format_price(budget.price)} {excess}; nothing more is launched"
     yield "over-budget", over
 
 

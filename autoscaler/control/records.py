@@ -139,7 +139,7 @@ class Node(NamedTuple):
         age = max(0.0, now - self.created_at)
         bill = f"{format_duration(age)} and about ${self.billed_for(now) / 3600 * self.offering.price:,.2f}"
         second = f"; the next best was {self.runner_up}" if self.runner_up else ""
-        return f"{self} is gone after {bill}; it was bought for {self.bought.text}{second}"
+        return f"{self} is gone after {bill}; it was launched for {self.bought.text}{second}"
 
     def stored(self) -> Json:
         row = dict(zip(self._fields[1:_STORED_FIELDS], self[1:_STORED_FIELDS], strict=True))

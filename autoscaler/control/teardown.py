@@ -95,7 +95,7 @@ def revoke_lease(provider: Provider) -> bool:
             return False
         if provider.replace_lease(old, Lease(serial=old.serial + 1, epoch=uuid.uuid4().hex)):
             return True
-    raise AutoscalerError("the cluster's lease keeps changing, so a loop may still be buying")
+    raise AutoscalerError("the cluster's lease keeps changing, so a loop may still be launching nodes")
 
 
 def clear(ledger: Ledger, *tables: Table, now: Callable[[], float] = time.time) -> None:

@@ -19,7 +19,7 @@ _PRICE_OF_OTHER_RESOURCE = 0.01
 
 
 class Market(StrEnum):
-    """How a node is bought."""
+    """The market in which a node is launched."""
 
     ON_DEMAND = "on-demand"
     SPOT = "spot"
@@ -34,7 +34,7 @@ class PriceSource(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Offering:
-    """One way to buy a type: a market and a zone, at a price. Stock runs out by offering, and quota by group."""
+    """One way to get a type: a market and a zone, at a price. Stock runs out by offering, and quota by group."""
 
     price: float
     market: Market = Market.ON_DEMAND
@@ -99,7 +99,7 @@ class InstanceType:
         return self.labels_in(self.bought_as)
 
     def labels_in(self, offering: Offering | None) -> Mapping[str, str]:
-        """The labels of a node that is bought as `offering`. A label that the config declares wins."""
+        """The labels of a node that is launched in `offering`. A label that the config declares wins."""
         where = (offering.zone, offering.market) if offering else ("", "")
         if where not in self._labels:
             keys = TYPE_LABEL, PROVIDER_LABEL, REGION_LABEL, ZONE_LABEL, MARKET_LABEL
@@ -123,7 +123,7 @@ class InstanceType:
 
     @cached_property
     def offerings(self) -> tuple[Offering, ...]:
-        """The ways to buy the type, cheapest first. At equal prices spot is first, since it never costs more."""
+        """The ways to get the type, cheapest first. At equal prices spot is first, since it never costs more."""
         offerings = self.provider_offerings or tuple(
             Offering(self._price_in(market), market, subnet=subnet)
             for market in self.markets

@@ -87,7 +87,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Work may be waiting that the loop cannot see.
-          description: The engine is silent, or pushed demand has lapsed. Run `autoscaler status`.
+          description: The engine is silent, or pushed demand has expired. Run `autoscaler status`.
 
       - alert: AutoscalerPaused
         expr: autoscaler_paused == 1

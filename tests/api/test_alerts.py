@@ -95,7 +95,7 @@ def failing_minimum(world):
 
 def lapsed_demand(world):
     observe = world.engine.observe
-    world.engine.observe = lambda: replace(observe(), missing_demand="it has lapsed")
+    world.engine.observe = lambda: replace(observe(), missing_demand="it has expired")
 
 
 # Each is the alert, the topic or kind that it must fire with, and the steps that bring the fault about.

@@ -41,7 +41,7 @@ def test_a_node_says_why_it_was_bought_what_came_second_and_what_it_does():
     world = with_one_node()
     told = facts(world, "i-1")
     assert answer(world, "i-1").summary == "s, ready: busy with work"
-    assert "1 x {CPU 3}" in told["bought for"]
+    assert "1 x {CPU 3}" in told["launched for"]
     assert told["next best"] == "1 x l at $0.80/h"
     assert told["in use"] == "CPU 3 of 4, memory 0 of 16GiB"
     assert told["costs"] == "$0.20/h, on-demand; about $0.01 in 1m40s"
@@ -125,7 +125,7 @@ def test_a_request_over_a_limit_names_the_limit_and_the_nodes_that_it_has():
     assert "max_workers" in told["cannot place"]
     assert "max_workers" in told["can never be met"]
     assert told["nodes"] == "2 x s ready (i-1, i-2)"
-    assert told["bought"].startswith("2 x s for request train")
+    assert told["launched"].startswith("2 x s for request train")
     assert told["lasts"] == "for 8m15s more, unless it is renewed"
 
 
@@ -133,7 +133,7 @@ def test_a_request_that_lapsed_says_so():
     world = World()
     world.request(1, "train", ttl=20, CPU=4)
     world.run_to(40)
-    assert "lapsed: not renewed within 20s" in answer(world, "train").summary
+    assert "expired: not renewed within 20s" in answer(world, "train").summary
 
 
 def test_a_request_made_in_the_engine_is_explained_too():

@@ -128,7 +128,7 @@ def test_launches_for_the_same_reason_are_not_told_as_one():
     for _ in range(2):
         world.submit(2, CPU=4)
         world.run_for(100)
-    (bought,) = facts(world, "s", "bought")
+    (bought,) = facts(world, "s", "launched")
     assert bought.startswith("2 x s in each of 2 launches for pending 2 x {CPU 4}")
 
 

@@ -40,7 +40,7 @@ def test_version_is_the_installed_one(cli):
 
 def test_the_shell_completes_commands():
     asking = {"_AUTOSCALER_COMPLETE": "complete_bash", "COMP_WORDS": "autoscaler ex", "COMP_CWORD": "1"}
-    assert autoscaler(env={**os.environ, **asking}).stdout.split() == ["explain", "exec"]
+    assert autoscaler(env={**os.environ, **asking}).stdout.split() == ["exec", "explain"]
 
 
 def test_the_example_unit_starts_a_command_that_exists():

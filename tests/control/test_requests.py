@@ -21,7 +21,7 @@ def test_requests_add_up_and_a_dead_owners_lapses(engine):
     assert world.alive() == ["s"] * 3
     world.run_to(1370)
     assert (world.alive(), list(world.loop.requests.all())) == (["s"], ["b"])
-    assert "lapsed" in world.log("request")[-1]
+    assert "expired" in world.log("request")[-1]
 
 
 def test_a_request_is_not_added_to_the_work_that_it_was_made_for():

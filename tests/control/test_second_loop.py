@@ -262,7 +262,7 @@ class TestWithALease:
     def test_revoking_says_when_it_cannot(self, world):
         assert not revoke_lease(World().cloud)
         world.cloud.replace_lease = lambda old, new: False
-        with pytest.raises(AutoscalerError, match="may still be buying"):
+        with pytest.raises(AutoscalerError, match="may still be launching"):
             revoke_lease(world.cloud)
 
 

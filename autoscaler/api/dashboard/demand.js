@@ -16,9 +16,9 @@ function waitingEntry({ kind, name, shape, count, stuck, reasons, remedy }) {
 function requestEntry(request) {
   const { name, source, asks_for: bundles, stuck, reason, remedy, expires_in_s: left } = request;
   const state = request.never_met_because ? "impossible" : request.state;
-  const lapse = left === null ? "" : `; lapses in ${duration(left)}`;
+  const expiry = left === null ? "" : `; expires in ${duration(left)}`;
   const badges = [badge({ met: "good", impossible: "bad" }[state] ?? "", state), stuck && badge("bad", "stuck")];
-  return entry(`${source} ${name}`, [explainer(name), `\u2002${bundles}`], badges, [reason + lapse], remedy);
+  return entry(`${source} ${name}`, [explainer(name), `\u2002${bundles}`], badges, [reason + expiry], remedy);
 }
 
 function drawDemand({ waiting, requests, engine, demand_is_known: isKnown }) {

@@ -37,7 +37,7 @@ function withLink({ message, subject }) {
   return at < 0 ? prose(message) : [message.slice(0, at), explainer(subject), ...prose(message.slice(at + subject.length))];
 }
 
-// The events of a request have one kind, and differ in the word after its name: "asks", "was" or "lapsed".
+// The events of a request have one kind, and differ in the word after its name: "asks", "was" or "expired".
 const verbOf = ({ kind, subject, message }) => kind === "request" && message.slice(`request ${subject} `.length).split(" ")[0];
 
 // A hundred nodes that go at once would hide every other event, so a run of like events is folded.

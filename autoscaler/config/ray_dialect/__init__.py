@@ -23,7 +23,7 @@ _IGNORED = {
     "initial_workers": "use a type's min_workers, or request_resources",
     "autoscaling_mode": "use upscaling_speed",
     "target_utilization_fraction": "use headroom to keep room free",
-    "worker_default_node_type": "the cheapest type that fits is bought",
+    "worker_default_node_type": "the cheapest type that fits is launched",
     "file_mounts_sync_continuously": "a worker gets its files when it boots",
     "no_restart": "running workers are never restarted",
     "metadata": "nothing reads it",

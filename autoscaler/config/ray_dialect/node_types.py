@@ -15,7 +15,7 @@ _LEGACY_WORKER = "ray-legacy-worker-node-type"
 _DEFAULT_HEAD = "ray.head.default"
 _DEFAULT_WORKER = "ray.worker.default"
 _DEFAULT_AWS_WORKER = {"InstanceType": "m5.large", "InstanceMarketOptions": {"MarketType": "spot"}}
-_IGNORED = {"priority": "the cheapest type that fits is bought"}
+_IGNORED = {"priority": "the cheapest type that fits is launched"}
 
 
 def translate_types(top: Part, commands: Commands, cloud: str) -> tuple[dict[str, Any], Part | None]:

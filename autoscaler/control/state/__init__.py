@@ -209,9 +209,9 @@ class ClusterState:
                     message = f"request {name} asks for {describe_bundles(stored.request.bundles)}"
                     self.journal.record("request", name, message)
         for name in (name for name in before if name not in self.live_requests):
-            lapsed = f"lapsed: not renewed within {format_duration(before[name].ttl or 0)}"
+            expired = f"expired: not renewed within {format_duration(before[name].ttl or 0)}"
             self.journal.record(
-                "request", name, f"request {name} {lapsed if self.requests.find(name) else 'was cleared'}"
+                "request", name, f"request {name} {expired if self.requests.find(name) else 'was cleared'}"
             )
 
     @contextmanager

@@ -59,7 +59,7 @@ class Demands:
         if batch.waiting:
             self._warnings.append(
                 f"Dask tasks ask for {name} 0, and Dask gives them only to a worker that has {name}; "
-                f"none is bought for them, so leave {name} out of their resources"
+                f"none is launched for them, so leave {name} out of their resources"
             )
 
     def _shape(self, needs: Resources) -> Shape | None:

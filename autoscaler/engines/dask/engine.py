@@ -29,7 +29,7 @@ _DEADLOCKED = (
     "a Dask shuffle holds every node that the limits allow, and waits for a task that none of them can run; "
     "it may be restarted to make room, which a higher limit would avoid"
 )
-_REOPENED = "{} is cordoned, but takes Dask tasks again until another node can be bought in its place"
+_REOPENED = "{} is cordoned, but takes Dask tasks again until another node can be launched in its place"
 
 
 class DaskEngine(Engine):

@@ -141,7 +141,7 @@ class Board:
         if not missed:
             return ""
         others = f" and {len(missed) - 1} more" if missed[1:] else ""
-        return f"the demand of source {missed[-1]}{others} has lapsed, as it was not sent again within its ttl"
+        return f"the demand of source {missed[-1]}{others} has expired, as it was not sent again within its ttl"
 
     def drain(self, worker_id: str, evict: bool) -> Drain:
         with self._lock:

@@ -71,7 +71,7 @@ def observation_of(state: Plain, types: Sequence[InstanceType]) -> Observation:
         gangs=(*capped, *(gang for gang in groups if not _is_single(gang))),
         requests=(Request(REQUEST_NAME, requested),) if requested else (),
         warnings=tuple(
-            f"a placement group wants nodes that share one {label}, which is not considered when they are bought"
+            f"a placement group wants nodes that share one {label}, which is not considered when they are launched"
             for label in sorted({group["same_label"] for group in state["groups"]} - {""})
         ),
     )

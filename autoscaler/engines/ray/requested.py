@@ -48,7 +48,7 @@ class RequestFilter:
                 self._left_out.append(group)
                 bundles = counted((Counter(dict(bundles)) - Counter(dict(group))).items())
                 warnings.append(
-                    f"nothing is bought for the request of {describe_bundles(group)}, "
+                    f"nothing is launched for the request of {describe_bundles(group)}, "
                     f"as the placement group that it is for can never be placed: {reasons[group]}"
                 )
         return bundles

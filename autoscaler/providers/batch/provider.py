@@ -303,7 +303,7 @@ class BatchProvider(Provider, Generic[SpecT]):
         return f"{job.detail}; see {log}" if job.phase in _OVER else job.detail
 
     def _folder_advice(self) -> str:
-        return f"compute nodes must see {self._folder}; if they do not, set the provider's job_folder to a shared one"
+        return f"compute hosts must see {self._folder}; if they do not, set the provider's job_folder to a shared one"
 
     def _write_secrets(self) -> None:
         """A job's script and environment can be read through the queue's commands, so secrets go by a file."""

@@ -138,11 +138,11 @@ class JobSpec(Section):
 
 class ProviderSettings(Section):
     job_folder: str | None = None
-    """A folder for the jobs' logs and secrets, which the compute nodes must see. If you set it, each cluster gets a
+    """A folder for the jobs' logs and secrets, which the compute hosts must see. If you set it, each cluster gets a
     folder inside it. Default: `jobs` in the state folder.
     """
     python: str | None = None
-    """The path of Python on the compute nodes. A set-up command can export `AUTOSCALER_PYTHON` instead. Default: the
+    """The path of Python on the compute hosts. A set-up command can export `AUTOSCALER_PYTHON` instead. Default: the
     loop's own.
     """
     command_timeout: PositiveDuration = 60.0

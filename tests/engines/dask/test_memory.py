@@ -95,7 +95,7 @@ def test_a_task_that_runs_out_of_memory_moves_to_the_next_larger_type(make_rig, 
     (large,) = rig.holders(hog)
     rig.tick_until(lambda: any(node.id == large for node in rig.loop.view.nodes))
     (answer,) = explain(rig.loop, large)
-    assert "to run bystander, hog again after running out of memory" in dict(answer.facts)["bought for"]
+    assert "to run bystander, hog again after running out of memory" in dict(answer.facts)["launched for"]
 
 
 @pytest.mark.engine

@@ -86,7 +86,7 @@ def test_nothing_is_bought_beside_a_group_that_can_never_be_placed_even_once_its
     served = Served()
     assert served({GPU: 3}, {GPU: 3}, last=None) == {}
     assert served({GPU: 3, CPU: 2}, {GPU: 3}, after=100) == {CPU: 2}
-    assert "nothing is bought for the request of 3 x {GPU 1}" in served.seen.warnings[0]
+    assert "nothing is launched for the request of 3 x {GPU 1}" in served.seen.warnings[0]
     assert served({GPU: 4}, {GPU: 3}) == {GPU: 1}
     assert served({GPU: 3}, after=100) == served({GPU: 3}, after=100) == {}
     assert served({GPU: 3}, last=Snapshot((offer("gpu", most=3, GPU=1),))) == {GPU: 3}

@@ -65,13 +65,13 @@ def test_more_gpus_than_one_host_has_are_refused(launch):
 def test_a_job_folder_that_is_not_shared_is_named_as_the_cause(launch):
     folder = os.environ["QUEUE_LOCAL_FOLDER"]
     detail = ended(launch("", job_folder=folder)).detail
-    assert f"it left no log: compute nodes must see {folder}" in detail
+    assert f"it left no log: compute hosts must see {folder}" in detail
     assert "job_folder" in detail
 
 
 def test_with_its_log_elsewhere_a_job_needs_the_folder_only_for_secrets(launch, tmp_path):
     settings = {"job_folder": os.environ["QUEUE_LOCAL_FOLDER"]}
-    for name, secrets, outcome in (("plain", {}, "it runs"), ("secret", {"S": "1"}, "no secrets: compute nodes must")):
+    for name, secrets, outcome in (("plain", {}, "it runs"), ("secret", {"S": "1"}, "no secrets: compute hosts must")):
         log = tmp_path / name
         launch("echo it runs", secrets=secrets, flags=f"--output={log}", **settings)
         wait_for(lambda: log.exists() and outcome in log.read_text())  # noqa: B023

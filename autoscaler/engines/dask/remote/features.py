@@ -49,7 +49,7 @@ _OPTIONAL: dict[str, tuple[Callable[[Any], bool], str]] = {
     ),
     "scatter": (
         lambda scheduler: {"scatter", "ncores_running"} <= scheduler.handlers.keys() and hasattr(scheduler, "_comms"),
-        "cannot report data that waits to be scattered, so no node is bought for it",
+        "cannot report data that waits to be scattered, so no node is launched for it",
     ),
     "deaths": (
         lambda scheduler: "unregister" in scheduler.handlers and hasattr(scheduler, "connection_args"),

@@ -95,7 +95,7 @@ class Rollout:
         settings = self._cluster.config.settings
         cheapest = min((kind.offerings[0].price for kind in self.types), default=0)
         if settings.max_hourly_cost is not None and cheapest > settings.max_hourly_cost:
-            found.append("max_hourly_cost is below the price of every type, so no worker will be bought")
+            found.append("max_hourly_cost is below the price of every type, so no worker will be launched")
         in_workdir = (f"{path}/".startswith(f"{settings.workdir}/") for path in self._files)
         if self._files and settings.workdir != "~" and not any(in_workdir):
             found.append(f"none of `files` is in the workdir, {settings.workdir}")
