@@ -73,7 +73,7 @@ class Moves:
             (Lever.HEADROOM, self._headroom(changes, result)),
             (Lever.DROP, self._drops(types, used)),
         )
-        streams = [moves for lever, moves in by_lever if lever in self.levers]
+        streams = [self._together(changes, used), *(moves for lever, moves in by_lever if lever in self.levers)]
         # Without its twin, the planner would pay more for the same node, which can do better only by chance.
         twins = {Change(Lever.ADD, name) for name in self._twins(types.values())}
         rank = {kind.name: number if is_too_slow else -number for number, kind in enumerate(used)}
@@ -136,6 +136,27 @@ class Moves:
             return change.value == (entry.min_workers if entry else 0)
         return change.lever is Lever.PREPAID and int(change.value) <= (entry.prepaid if entry else 0)
 
+    def _together(self, changes: Changes, used: Sequence[InstanceType]) -> Iterator[Move]:
+        """A minimum and a long idle timeout each keep the same node up, and that node takes a cheaper type's work.
+
+        So none of those changes saves anything alone. Headroom acts as a minimum does.
+        """
+        floors = [Change(Lever.MINIMUM, kind.name) for kind in used if kind.min_workers]
+        floors += [Change(Lever.HEADROOM, each.shape) for each in self.present.settings.headroom if each.count]
+        lifted = [
+            each for each in floors if each.lever in self.levers and each.subject not in values_of(changes, each.lever)
+        ]
+        if not lifted:
+            return
+        subjects = (*self._with_own_timeout(used), "") if Lever.IDLE_TIMEOUT in self.levers else ()
+        shorter = [[Change(Lever.IDLE_TIMEOUT, name, value) for name in subjects] for value in ("auto", "1m")]
+        added = [Change(Lever.ADD, name) for ranking in self.rankings for name in ranking[:_TYPES_TRIED]]
+        yield from (_making(*lifted, *others) for others in ([*shorter[0], *added], *shorter, added))
+
+    def _with_own_timeout(self, used: Sequence[InstanceType]) -> list[str]:
+        entries = self.present.settings.available_instance_types
+        return [kind.name for kind in used if kind.name in entries and entries[kind.name].idle_timeout is not None]
+
     def _additions(self, types: Mapping[str, InstanceType], used: Sequence[InstanceType]) -> Iterator[Move]:
         names = dict.fromkeys(name for turn in zip_longest(*self.rankings, self._twins(used)) for name in turn if name)
         yield _adding(name for name in self._twins(used) if name not in types)
@@ -158,8 +179,7 @@ class Moves:
         yield from map(_making, changes)
 
     def _timeouts(self, used: Sequence[InstanceType], is_too_slow: bool) -> Iterator[Move]:
-        entries = self.present.settings.available_instance_types
-        own = [kind.name for kind in used if kind.name in entries and entries[kind.name].idle_timeout is not None]
+        own = self._with_own_timeout(used)
         for value in _TIMEOUTS[is_too_slow]:
             yield from (_making(Change(Lever.IDLE_TIMEOUT, name, value)) for name in (*own[:_TYPES_TRIED], ""))
 

@@ -74,6 +74,8 @@ def prepared(question: Question) -> Prepared:
     on_spot_now = (kind for kind in bought if Market.SPOT in kind.markets and kind.spot_price is None)
     if unpriced := [kind.name for kind in on_spot_now if kind.offerings[0].price == kind.price]:
         notes.append(f"Spot is billed at the type's `price`, as no spot price is known for {', '.join(unpriced[:3])}.")
+    if any(present.provider_type(kind) in ("slurm", "sge") for kind in bought):
+        notes.append("The replay starts a batch queue's node after --boot, with no wait in the queue and no wall time.")
     ranked = rankings(hours.get(Part.CHOOSING, hours[Part.WHOLE]), bought, list(addable.values()))
     moves = Moves(present, editable, addable, ranked, on_spot, needed, question.levers, question.discount)
     rewriter = Rewriter(

@@ -44,7 +44,9 @@ def headline(advice: Advice) -> str:
         bill = f"{abs(saving):.1%} {'lower' if saving >= 0 else 'higher'}"
         waits = f"the mean wait is {format_wait(new.wait)} (now {format_wait(old.wait)})"
         why = f"The present config does not meet {asked}. " * (verdict is Verdict.FASTER)
-        return f"{why}With {plural(len(advice.changes), 'change')}, the bill is {bill} on {_NAMES[part]}, and {waits}."
+        found = f"With {plural(len(advice.changes), 'change')}, the bill is {bill} on {_NAMES[part]}, and {waits}."
+        unchecked = ["The saving was not checked on other work."] * (part is Part.WHOLE and verdict is Verdict.CHEAPER)
+        return " ".join([why + found, *unchecked, *_caveats(advice.changed[Part.WHOLE], "new")])
     if verdict is Verdict.DOES_NOT_HOLD:
         where, fault = next((at, fault) for at, each in advice.changed.items() if (fault := advice.fault(at, each)))
         return f"No advice: the best config on {_NAMES[advice.chosen_on]} does not hold. On {_NAMES[where]} {fault}."
@@ -55,6 +57,14 @@ def headline(advice: Advice) -> str:
         return "No advice: the time ran out before a config could be checked. Give a longer --budget."
     cut_short = " The time ran out before the search was done." * (not advice.is_complete)
     return f"No advice: no config was found that saves {LEAST_SAVING:.0%} or more at {asked}.{cut_short}"
+
+
+def _caveats(result: Result, which: str) -> list[str]:
+    return [f"In the replay of the {which} config, {text}." for text in result.caveats]
+
+
+def _against_now(advice: Advice, part: Part, result: Result) -> str:
+    return f"{-saving:+.1%}" if abs(saving := advice.saving(part, result)) >= 0.0005 else "0.0%"
 
 
 def tables(advice: Advice) -> list[Table]:
@@ -75,7 +85,7 @@ def tables(advice: Advice) -> list[Table]:
         step = max(1.0, (len(curve) - 1) / (_MOST_ON_THE_CURVE - 1))
         picked = [curve[round(number * step)] for number in range(min(len(curve), _MOST_ON_THE_CURVE))]
         points = [
-            (format_wait(each.wait), format_dollars(each.bill), f"{-advice.saving(advice.chosen_on, each):+.1%}")
+            (format_wait(each.wait), format_dollars(each.bill), _against_now(advice, advice.chosen_on, each))
             for each in picked
         ]
         title = f"The lowest bill found at each wait, on {_NAMES[advice.chosen_on]}"
@@ -96,7 +106,7 @@ def notes(advice: Advice) -> list[str]:
     found = []
     if Part.HELD_OUT not in advice.present:
         found.append(
-            f"The trace is too short to split: each part needs {LEAST_TASKS} tasks, and a fifth of all tasks."
+            f"The trace cannot be split in time so that each part has {LEAST_TASKS} tasks, and a fifth of all tasks."
             " The search saw all of it, so a saving may not hold on other work."
         )
     if advice.passed_over:
@@ -107,8 +117,9 @@ def notes(advice: Advice) -> list[str]:
             f"{key} is set to {value:g}, so that the changes do not raise what your limits allow."
             for key, value in advice.rewritten.limits.items()
         ]
-    result = (advice.changed if advice.rewritten else advice.present)[Part.WHOLE]
-    found += [f"In the replay, {text}." for text in result.caveats]
+    present = advice.present[Part.WHOLE]
+    if not (advice.rewritten and advice.changed[Part.WHOLE].caveats == present.caveats):
+        found += _caveats(present, "present")
     if refusals := advice.refusals:
         # Its line numbers are those of a text that the user never sees.
         why = re.sub(rf"^{re.escape(str(advice.question.path))}(:[0-9]+)?: ", "", refusals[0])
@@ -168,7 +179,7 @@ def _comparison(advice: Advice) -> Table:
         rows.append((f"{name}, now", *_cells(advice.present[part], "")))
         if result := advice.changed.get(part):
             whose = "advised" if advice.rewritten else "best found"
-            rows.append((f"{name}, {whose}", *_cells(result, f"{-advice.saving(part, result):+.1%}")))
+            rows.append((f"{name}, {whose}", *_cells(result, _against_now(advice, part, result))))
     header = ("", "Tasks", "Bill", "Against now", "Lower bound", "Mean wait", "p95 wait", "Longest wait")
     return Table("Bills and waits", header, rows)
 
@@ -199,6 +210,9 @@ def _notes_on_changes(advice: Advice) -> list[str]:
         siblings = [entries[additions.like[name].key] for name in added]
         if any(each.labels or each.resources.keys() - {CPU, MEMORY, GPU} for each in siblings):
             found.append("The added types have none of your labels or custom resources. Give them those that apply.")
+    chosen = advice.changed[advice.chosen_on]
+    if not advice.passed_over and any(each.wait <= chosen.wait and each.bill < chosen.bill for each in advice.tried):
+        found.append("A config in the search cost a little less, but not by enough to be worth its extra changes.")
     if values_of(advice.changes, Lever.DROP):
         found.append("No task of the trace needs a dropped type. A task that is larger than any in the trace may.")
     if advice.rewritten and advice.rewritten.commitment:

@@ -1,6 +1,7 @@
 """From changes to a config's text. What is replayed is read back from that text, so it is what gets written."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -136,11 +137,14 @@ def _limits_to_set(old: Config, new: Config, commitment: float) -> dict[str, flo
 def _most(config: Config, measure: Callable[[InstanceType], float]) -> float:
     """Of any fleet that the config's limits on nodes allow."""
     total, left = 0.0, math.inf if config.settings.max_workers is None else config.settings.max_workers
+    of_entries: Counter[str] = Counter()  # the nodes so far, of each entry that has a total_max_workers
     for kind in sorted(filter(measure, config.types), key=measure, reverse=True):
-        count = left if kind.max_workers is None else min(left, kind.max_workers)
+        entry, most = kind.family or ("", math.inf)
+        count = min(left, math.inf if kind.max_workers is None else kind.max_workers, most - of_entries[entry])
         if count == math.inf:
             return count
         total, left = total + count * measure(kind), left - count
+        of_entries[entry] += int(count)
     return total
 
 

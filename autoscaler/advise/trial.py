@@ -91,7 +91,7 @@ class Study:
             uptime=_uptime(replay, outcome.duration_s),
             concentration=math.hypot(*costs) / (sum(costs) or 1),
             most_waited=tuple(sorted(waited, key=lambda shape: -waited[shape])[:_SHAPES_KEPT]),
-            caveats=tuple(caveats(outcome, outcome, replay)),
+            caveats=tuple(caveats((replay, outcome), (replay, outcome))),
             seconds=time.monotonic() - started,
         )
 

@@ -102,6 +102,8 @@ def advise(
     options = shared.ReplayOptions(column, split, boot, placement, stock, stock_file, until, spot_life, seed, spot)
     if report:
         shared.check_report_path(report, [config, trace, *filter(None, [stock_file, price_file, output])])
+        if report.resolve() == (output or saving.beside(config)).resolve():
+            raise BadInput(f"--report: {report} is where the new config goes; choose another file")
     text, present = _read_config(config, price_file, online)
     _check_output(output, config, text, present)
     work = Work(*options.read(trace, present.types))

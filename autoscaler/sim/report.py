@@ -88,13 +88,14 @@ def html_page(title: str, parts: Sequence[str]) -> str:
 
 def _bills(results: Mapping[str, tuple[Replay, Outcome]]) -> str:
     """Each bill with all that qualifies it, in boxes that stand one above the other on a narrow screen."""
-    first, boxes = next(iter(results.values()))[1], []
-    for name, (replay, outcome) in results.items():
+    baseline, boxes = next(iter(results.values())), []
+    for name, result in results.items():
+        outcome, first = result[1], baseline[1]
         waits = f"Mean wait {format_duration(outcome.mean_wait_s)}, longest {format_duration(outcome.max_wait_s)}."
         lines = [
             f"<span>{format_dollars(outcome.cost)}</span> {'' if outcome is first else difference(outcome, first)}",
             waits + f" {outcome.restarts:,} restarts." * bool(outcome.restarts),
-            *(f"<strong>{escape(text[0].upper() + text[1:])}.</strong>" for text in caveats(outcome, first, replay)),
+            *(f"<strong>{escape(text[0].upper() + text[1:])}.</strong>" for text in caveats(result, baseline)),
         ]
         boxes.append(f"<section><h2>{escape(name)}</h2>{''.join(f'<p>{line}</p>' for line in lines)}</section>")
     return f'<div class="bills">{"".join(boxes)}</div>'

@@ -23,8 +23,9 @@ def difference(outcome: Outcome, first: Outcome) -> str:
     return f"{'-' if more < 0 else '+'}{format_dollars(abs(more))}{share}"
 
 
-def caveats(outcome: Outcome, first: Outcome, replay: Replay) -> list[str]:
-    """What a reader must know before comparing this bill with the first."""
+def caveats(result: tuple[Replay, Outcome], compared_with: tuple[Replay, Outcome]) -> list[str]:
+    """What a reader must know before comparing this bill with the other."""
+    (replay, outcome), (first_replay, first) = result, compared_with
     found, tasks = [], outcome.tasks_finished + outcome.tasks_unfinished
     if outcome.tasks_unfinished:
         found.append(f"{outcome.tasks_unfinished:,} of {tasks:,} tasks did not finish")
@@ -33,6 +34,8 @@ def caveats(outcome: Outcome, first: Outcome, replay: Replay) -> list[str]:
         found.append(f"--split runs {wide:,}{' or more' * (len(replay.unfit) > 1000)} of them on several nodes")
     if outcome.tasks_finished != first.tasks_finished:
         found.append("the two bills are not for the same work")
+    if _prepaid(replay) != _prepaid(first_replay):
+        found.append("the two bills leave out different prepaid nodes; add what you pay for them before you compare")
     estimated = {kind.name for kind in replay.config.types if kind.price_source is PriceSource.ESTIMATE}
     if bought := [name for name in outcome.types if name in estimated]:
         found.append(f"the price is an estimate for {plural(len(bought), 'type')}, such as {bought[0]}")
@@ -43,6 +46,10 @@ def caveats(outcome: Outcome, first: Outcome, replay: Replay) -> list[str]:
     for name, limit in list(replay.kept_from_spot.items())[:_MOST_LISTED]:
         found.append(f"a limit kept {name} from returning to spot, as the spot node is launched first: {limit}")
     return found
+
+
+def _prepaid(replay: Replay) -> dict[str, int]:
+    return {kind.name: kind.prepaid for kind in replay.config.types if kind.prepaid}
 
 
 def summary_rows(outcomes: Sequence[Outcome]) -> list[tuple[str, ...]]:
@@ -85,8 +92,8 @@ def summary_text(results: Mapping[str, tuple[Replay, Outcome]]) -> str:
     lines = [
         "   ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for label, *cells in rows
     ]
-    first = next(iter(outcomes.values()))
-    notes = [f"{name}: {text}" for name, (replay, each) in results.items() for text in caveats(each, first, replay)]
+    first = next(iter(results.values()))
+    notes = [f"{name}: {text}" for name, each in results.items() for text in caveats(each, first)]
     notes += unfinished_notes(outcomes)
     return "\n".join([*lines, "", *notes] if notes else lines)
 

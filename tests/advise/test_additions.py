@@ -106,6 +106,11 @@ def test_a_batch_queue_or_another_cloud_gets_no_types(find, start):
     assert "aws provider" in found.notes[0]
 
 
+def test_added_types_do_not_lift_the_limit_on_a_pattern(find):
+    new = find(AWS + "  'm5*': {total_max_workers: 3}", add=["m6a.xlarge"])
+    assert new.limits == {"max_workers": 3, "max_hourly_cost": 1.356}
+
+
 def test_a_ray_file_keeps_its_keys_its_fingerprints_and_what_its_limits_allow(find):
     text = """provider: {type: aws, region: us-east-1}
 max_workers: 10

@@ -82,6 +82,22 @@ def test_it_keeps_the_users_files_comments_and_encoding_and_names_stay_text():
     assert "<b>" not in page
 
 
+@pytest.mark.parametrize(
+    ("entry", "settings", "keep", "expected"),
+    [
+        (", min_workers: 1}", "idle_timeout: 2h", "types", {"idle-timeout", "minimum"}),
+        (", min_workers: 1, idle_timeout: 2h}", "", "types", {"idle-timeout", "minimum"}),
+        ("}", "idle_timeout: 2h\nheadroom: [{resources: {CPU: 4}}]", "types", {"idle-timeout", "headroom"}),
+        (", min_workers: 1}", "idle_timeout: 2h", "idle-timeout", {"add", "minimum"}),
+    ],
+)
+def test_changes_that_save_only_together_are_found(entry, settings, keep, expected):
+    write(BIG[:-1] + entry, hourly(seconds=60), settings)
+    answer = json.loads(run(f"advise c.yaml t.csv --jobs 1 --wait 2m --json --price-file prices.csv --keep {keep}"))
+    assert {change["lever"] for step in answer["steps"] for change in step["changes"]} == expected
+    assert answer["saving"] > 0.5
+
+
 def test_by_default_the_wait_may_not_grow():
     write(BIG[:-1] + ", min_workers: 1}", hourly())
     assert advise(only="minimums")["verdict"] == "nothing-cheaper"
@@ -111,7 +127,8 @@ def test_a_trace_that_is_too_short_to_split_is_said_to_be():
     write(BIG, hourly(1), "idle_timeout: 1h")
     answer = advise(only="idle-timeout")
     assert (answer["changes"], answer["reported_on"]) == (["set idle_timeout to 1m"], "whole")
-    assert "too short to split" in answer["notes"][0]
+    assert "cannot be split" in answer["notes"][0]
+    assert "not checked on other work" in answer["summary"]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +155,7 @@ def test_spot_is_tried_only_when_asked_for_and_only_at_a_known_price():
     assert advise()["changes"] == []
     answer = advise("--spot")
     assert (answer["changes"], answer["saving"]) == (["buy big on spot, or else on demand"], 0.75)
-    assert any("never taken back" in note for note in answer["notes"])
+    assert "never taken back" in answer["summary"]
 
 
 def test_spot_is_not_tried_for_a_type_that_the_stock_file_leaves_out():
@@ -160,6 +177,14 @@ def test_only_the_nodes_that_run_enough_are_prepaid_and_their_price_is_in_the_bi
     answer = advise("--wait 2m --prepaid-discount 40%")
     assert (answer["changes"], answer["limits"]) == (["set prepaid of big to 1"], {"max_hourly_cost": 7.84})
     assert answer["best"]["whole"]["prepayment"] == pytest.approx(4 * 3.6 * 0.6, rel=0.02)
+    assert "c.advised.yaml: the two bills leave out different prepaid" in run("simulate c.yaml c.advised.yaml t.csv")
+
+
+def test_the_report_has_no_negative_zero_and_says_that_a_queue_has_no_wait():
+    write(BIG, [(300 + 900 * number, 600, 4) for number in range(4)], "idle_timeout: 1m\nprovider: slurm")
+    text = run(command(only="minimums"))
+    assert re.search(r" 0\.0%", text) and "-0.0%" not in text
+    assert "with no wait in the queue" in text
 
 
 @pytest.mark.parametrize(
@@ -173,6 +198,8 @@ def test_only_the_nodes_that_run_enough_are_prepaid_and_their_price_is_in_the_bi
         ("--output ../elsewhere.yaml --price-file prices.csv", "must be beside the config"),
         ("--price-file none.csv", r"--price-file: \S*none.csv: cannot be read"),
         ("--report c.yaml", "is one of the inputs"),
+        ("--report new --output ./new", "is where the new config goes"),
+        ("--report c.advised.yaml", "is where the new config goes"),
     ],
 )
 def test_bad_options_are_refused_before_the_search(options, message):
