@@ -122,7 +122,7 @@ class Timestamps:
                 return max(0.0, moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
         if self._day_first is None and _YEAR_LAST.fullmatch(text):
             raise BadInput(f"{shown(text)} could have the day or the month first; write dates like 2024-05-31")
-        raise BadInput(f"expected a time like 2024-05-31 14:00:00, as in the first row, got {shown(text)}")
+        raise BadInput(f"expected a time like 2024-05-31 14:00:00, got {shown(text)}")
 
     def _split(self, text: str) -> tuple[str, ...] | None:
         if found := _YEAR_FIRST.fullmatch(text):

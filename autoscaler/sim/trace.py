@@ -18,6 +18,8 @@ MAX_TRACE_BYTES = 256 * 2**20
 _NEAR_MISSES = {
     r'\s*(\[\s*)?\{\s*"': f"is JSON; expected a table. For Slurm, run `{sacct.COMMAND}`",
     r"={20,}\nqname": "is the output of qacct; give the file that it reads, $SGE_ROOT/$SGE_CELL/common/accounting",
+    r"[0-9/]{10} [0-9:]{8};[A-Z];": "is an accounting log of PBS, which is not read; make a table of its jobs",
+    r"JobId=[0-9]+ ": f"is Slurm's log of completed jobs, which is not read; run `{sacct.COMMAND}`",
 }
 
 
@@ -69,6 +71,9 @@ def _why_not_read(text: str, path: Path, nearest: tuple[list[str], Row] | None, 
         what = "has no columns" if text.strip() else "is empty"
         return f"{path}: {what}; expected a table with the columns {SUBMIT} and {DURATION}"
     missing, header = nearest
+    if not mapped and 2 * sum(cell[:1].isdigit() for cell in header.cells) > len(header.cells):
+        hint = "add a header, or give each column's number, as with --column submit=2"
+        return f"{path}:{header.line}: has a job where the header should be; {hint}"
     if unknown := [each.name for each in mapped if shown(each.name) in missing]:
         hint = did_you_mean(unknown[0], header.cells)
     else:

@@ -159,6 +159,47 @@ def test_a_column_that_no_type_declares_is_asked_about(read):
     assert not read(text, "ignore=iterations").warnings
 
 
+@pytest.mark.parametrize(
+    ("header", "remedy"),
+    [
+        ("cpus,organization,worker_num", "--column 'count=worker_num'"),
+        ("cpus,organization,peak_rss", "--column 'memory=peak_rss'"),
+        ("cpus,gpus,gpu_util", "--column MEANING=COLUMN"),
+    ],
+)
+def test_the_remedy_for_an_unknown_column_fits_its_name(read, header, remedy):
+    assert remedy in read(f"submit,duration,{header}\n0,1,1,1,1").warnings[0]
+
+
+def test_waits_exit_codes_and_used_time_are_not_taken_for_resources(read):
+    assert not read("submit,duration,cpus,queue,wait_s,gpu_time,exit_code\n0,1,1,1,1,1,1").warnings
+
+
+def test_a_wall_time_is_said_to_be_perhaps_the_limit(read):
+    text = "submit,walltime,cpus\n0,24:00:00,1"
+    assert "is often the limit" in read(text).warnings[0]
+    assert not read(text, "duration=walltime").warnings
+
+
+def test_nextflows_duration_includes_the_wait_so_its_realtime_is_taken(read):
+    text = "task_id\tsubmit\tduration\trealtime\tcpus\t%cpu\n1\t2024-05-03 14:00:00.000\t1h 10m\t1h\t4\t390.1%"
+    assert facts(read(text)) == [(0, 3600, 1, shape(CPU=4))]
+    assert read(text, "duration=duration").tasks[0].duration_s == 4200
+    assert read("submit,duration,realtime,cpus\n0,90,1,1").tasks[0].duration_s == 90
+
+
+def test_the_containers_of_a_pod_are_added_up(read):
+    text = "CREATED END CPU MEMORY\n0 9 100m,2 512Mi,1Gi\n1 9 1,2 1Gi,1Gi\n2 9 2,500m <none>"
+    expected = [shape(CPU=2.1, memory="1.5GiB"), shape(CPU=3, memory="2GiB"), shape(CPU=2.5)]
+    assert [task.shape for task in read(text).tasks] == expected
+    assert read("submit;end;cpu;memory\n0;9;1,5;1,5Gi").tasks[0].shape == shape(CPU=1.5, memory="1.5GiB")
+
+
+def test_an_amount_for_each_pod_is_for_each_node_and_a_sum_may_be_in_another_language(read):
+    text = "submit;duration;node_num;cpu_num;mem_per_pod_GiB\n0;9;2;8;60\nSumme;9;2;8;60"
+    assert facts(read(text)) == [(0, 9, 2, shape(CPU=4, memory="60GiB"))]
+
+
 def test_memory_is_ignored_aloud_where_no_type_has_any_and_gpus_never_are(read):
     workload = read(PODS, declared=["CPU"])
     assert workload.tasks[0].shape == shape(CPU=6, GPU=0.46) and "no type has memory" in workload.warnings[0]
@@ -230,7 +271,12 @@ def test_a_task_selects_labels(read):
     [
         ("submit_s,duration_s,CPU\n45415.58,60,1\n45416.1,60,1", (), ":2: .* seconds or a spreadsheet's date"),
         ("submit,duration,CPU\n0,10:30,1", (), ":2: .* could be hours and minutes, or minutes and seconds"),
-        ("submit,duration,mem\n0,10,16", (), ":2: .* give the unit with --column"),
+        ("submit,duration,mem\n0,10,16", (), ":2: .* give the unit with --column 'memory=mem:GiB'"),
+        ("start,end,plan_cpu\n0,10,400", (), ":1: .* --column 'CPU=plan_cpu'"),
+        ("7|2026-01-05T09:00:00|01:00:00|cpu=4|COMPLETED", (), ":1: has a job where the header should be"),
+        ("0,10,1\n5,10,1", (), ":1: has a job where the header should be"),
+        ("01/05/2026 10:00:00;E;7.host;user=a start=1 end=2", (), "is an accounting log of PBS"),
+        ("JobId=7 UserId=a(1) JobState=COMPLETED", (), "is Slurm's log of completed jobs.*run `sacct"),
         ("submit,duration,cpus,cores\n0,10,1,2", (), ":1: there are two columns for CPU; choose one"),
         ("when,duration,CPU\n0,10,1", (), ":1: the header has no column submit_s; say which"),
         ("when,duration,CPU\n0,10,1", ("submit=wen",), r"no column 'wen' \(did you mean when"),

@@ -56,6 +56,14 @@ _RESOURCES = {
     **dict.fromkeys(("memory", "mem", "ram"), MEMORY),
     **dict.fromkeys(("nodes", "nnodes", "hosts", "nhosts"), NODES),
 }
+_ONLY_NEXTFLOW_HAS = {"native_id", "%cpu", "peak_rss", "peak_vmem"}
+_LIKELY_WORDS = {
+    "count": {"worker", "workers", "inst", "instances", "replicas", "parallelism"},
+    MEMORY: {"mem", "memory", "ram", "rss"},
+    GPU: {"gpu", "gpus"},
+    CPU: {"cpu", "cpus", "vcpu", "core", "cores", "threads"},
+}
+MAY_BE_THE_LIMIT = 100  # the rank of a wall time, which is often what was asked for and not what was used
 _COUNT_WORDS = ("num", "n", "nb", "no", "number", "of", "count", "total", "resources", "size")
 _QUALIFIERS = {  # with their ranks
     **dict.fromkeys(("alloc", "allocated"), 2),
@@ -105,6 +113,9 @@ def parse_mapping(written: str) -> Mapped:
 def meanings(header: Sequence[str], mapped: Sequence[Mapped], declared: Collection[str]) -> dict[int, Column]:
     """By position, for the columns that are known. A `--column` that names none of them is left out."""
     found = {at: column for at, name in enumerate(header) if name and (column := guess(name, declared))}
+    if "realtime" in header and _ONLY_NEXTFLOW_HAS & {*header}:
+        # Its `duration` includes the wait in the queue.
+        found[header.index("realtime")] = Column(DURATION)
     if any(each.column.role == GPU for each in mapped):
         found = {at: column for at, column in found.items() if column.role != GPU_SHARE}
     return found | {at: each.column for each in mapped if (at := position_of(each.name, header)) is not None}
@@ -132,6 +143,15 @@ def guess(name: str, declared: Collection[str]) -> Column | None:
     return _as_time(_words(name)) or _as_resource(_words(name))
 
 
+def likely_option(names: Sequence[str], taken: Collection[str]) -> str:
+    """A `--column` to offer, for the first of these columns whose name hints at a meaning that no column has."""
+    for name in names:
+        role = next((role for role, words in _LIKELY_WORDS.items() if words & {*_words(name)}), None)
+        if role and role not in taken:
+            return f"--column {shown(f'{role}={name}')}"
+    return "--column MEANING=COLUMN"
+
+
 def _words(name: str) -> list[str]:
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).replace("%", " percent").casefold()
     return [word for word in re.split(r"[\W_]+", spaced) if word not in ("", "in")]
@@ -156,13 +176,13 @@ def _as_time(words: list[str]) -> Column | None:
         is_bare = not unit and words in (["run"], ["runs"], ["release"], ["execution"], ["exec"])
         return None if is_bare else Column(found[0], unit, 0 if unit == "s" and found[1] == 1 else found[1])
     if rest == "walltime" or (rest == "wall" and "time" in words):
-        return Column(DURATION, unit, rank=100)  # often the limit, and not what was used
+        return Column(DURATION, unit, rank=MAY_BE_THE_LIMIT)
     return Column(SUBMIT, unit, rank=100) if words in (["time"], ["timestamp"]) else None
 
 
 def _as_resource(words: list[str]) -> Column | None:
-    per_node = words[-2:] == ["per", "node"] or words[-3:-1] == ["per", "node"]
-    words = [word for word in words if not (per_node and word in ("per", "node"))]
+    per_node = any(pair in (["per", "node"], ["per", "pod"]) for pair in (words[-2:], words[-3:-1]))
+    words = [word for word in words if not (per_node and word in ("per", "node", "pod"))]
     rank = max(_QUALIFIERS.get(word, 1) for word in words or [""])
     is_count = bool(set(words) & set(_COUNT_WORDS))
     words = [word for word in words if word not in (*_COUNT_WORDS, *_QUALIFIERS)]

@@ -19,6 +19,7 @@ from autoscaler.sim.formats.columns import (
     END,
     GPU_SHARE,
     IGNORE,
+    MAY_BE_THE_LIMIT,
     NODES,
     PARTS,
     ROLES,
@@ -28,6 +29,7 @@ from autoscaler.sim.formats.columns import (
     SUBMIT,
     TIMES,
     Column,
+    likely_option,
 )
 from autoscaler.sim.formats.jobs import NEVER_RAN, NOT_ENDED, STEP, Jobs
 from autoscaler.sim.moments import is_timestamp, moment_parser, parse_seconds, spreadsheet_dates
@@ -35,11 +37,15 @@ from autoscaler.sim.workload import Task, Workload
 
 T = TypeVar("T")
 
-_DESCRIPTIVE = re.compile(r"(?:(?:task|job|pod|user)[ _]?)?(?:id|name)?|.*[ _]id|#|index|row|notes?|comments?")
+_DESCRIPTIVE = re.compile(
+    r"(?:(?:task|job|pod|user)[ _]?)?(?:id|name)?|.*[ _]id|#|index|row|notes?|comments?"
+    r"|(?:queue|wait)(?:[ _]?time|_s)?|[cg]pu[ _]?(?:time|hours)|exit(?:[ _]?code|[ _]?status)?"
+)
+_LIST_OF_AMOUNTS = re.compile(r"[0-9][A-Za-z]{1,2},[0-9]")
 _AMOUNT = re.compile(r"[-+]?[.,]?[0-9][0-9.,' ]{0,40}[A-Za-z]{0,3}")
 _YES_OR_NO = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
 _NO_VALUE = ("", "-", "-1", "-1.0", "na", "n/a", "nan", "nat", "null", "none", "<none>", "unknown", "\\n")
-_SUM = re.compile(r"(?i)(?:grand |sub-?)?(?:totals?|sum|average|mean)\b.{0,30}")
+_SUM = re.compile(r"(?i)(?:grand |sub-?)?(?:totals?|sum|summe|gesamt|somme|suma|totale|totaal|average|mean)\b.{0,30}")
 _STEP = re.compile(r"[0-9][0-9_+]*\.(?:batch|extern|interactive)")
 _MOST_NAMED = 8
 
@@ -80,14 +86,14 @@ def _rows_of_jobs(table: Table, columns: dict[int, Column], jobs: Jobs) -> list[
 
 
 def _chosen(table: Table, columns: dict[int, Column], jobs: Jobs) -> dict[str, tuple[int, Column]]:
-    """The column for each role and resource. Says what became of the others."""
+    """The column for each role and resource."""
     chosen: dict[str, tuple[int, Column]] = {}
     names = [name or f"column {at + 1}" for at, name in enumerate(table.header.cells)]
     for at, column in sorted(columns.items(), key=lambda each: each[1].rank):
         is_guess = column.rank >= 0
         if column.role == IGNORE or (is_guess and column.role in ("priority", NODES) and _is_mostly_text(table, at)):
             continue
-        if is_guess and column.role == DURATION and column.rank >= 100 and any(c.role == END for c in columns.values()):
+        if _may_be_the_limit(column) and any(each.role == END for each in columns.values()):
             continue
         first, taken = chosen.setdefault(column.role, (at, column))
         if first != at and taken.rank == column.rank and column.role != STATE:
@@ -95,16 +101,38 @@ def _chosen(table: Table, columns: dict[int, Column], jobs: Jobs) -> dict[str, t
             raise table.error(table.header, f"there are two columns for {column.role}; {hint}")
         if not is_guess and column.role not in ROLES and jobs.declared:
             jobs.declared = {*jobs.declared, column.role}
+    if DURATION in chosen and _may_be_the_limit(chosen[DURATION][1]):
+        name = names[chosen[DURATION][0]]
+        jobs.warnings.append(
+            f"{table.path}: {name} is read as the time that a job ran, but is often the limit, which would make the "
+            f"bill too high. If it is the time used, say so with --column {shown(f'duration={name}')}"
+        )
+    return _with_others(table, names, columns, chosen, jobs)
+
+
+def _may_be_the_limit(column: Column) -> bool:
+    return column.role == DURATION and column.rank == MAY_BE_THE_LIMIT
+
+
+def _with_others(
+    table: Table, names: Sequence[str], columns: Collection[int], chosen: dict[str, tuple[int, Column]], jobs: Jobs
+) -> dict[str, tuple[int, Column]]:
+    """Where no type has resources, the other columns of numbers are resources. Says what became of each column."""
     used = {at for at, _ in chosen.values()}
     others = [at for at in range(len(names)) if at not in used and any(row.cells[at] for row in table.rows)]
     numbers = [at for at in others if at not in columns and not _is_descriptive(table, at)]
+    option = likely_option([names[at] for at in numbers], chosen)
     if not jobs.declared:
         chosen |= {names[at]: (at, Column(table.read(table.header, at, parse_name))) for at in numbers}
     elif numbers:
         jobs.warnings.append(
             f"{table.path}: no type has a resource called {_listed([names[at] for at in numbers], 'or')}, so it is "
-            f"ignored. Is it one? Then add it to a type, or say which with --column {shown('CPU=' + names[numbers[0]])}"
+            f"ignored. Is it one? Then add it to a type, or say what it holds, as with {option}"
         )
+    if not 0 < sum(role not in ROLES or role == GPU_SHARE for role in chosen) <= limits.MAX_RESOURCE_NAMES:
+        expected = f"expected 1 to {limits.MAX_RESOURCE_NAMES} columns of resources, such as CPU"
+        option = likely_option([names[at] for at in numbers], ["count"])
+        raise table.error(table.header, f"{expected}; name one, as with {option}")
     if renamed := [f"{role} is {names[at]}" for role, (at, _) in chosen.items() if names[at] != role]:
         jobs.notes.append(f"columns: {', '.join(renamed)}")
     for role, (at, _) in chosen.items():
@@ -134,9 +162,9 @@ class _Reader:
     def __init__(self, table: Table, chosen: dict[str, tuple[int, Column]], jobs: Jobs) -> None:
         self._table, self._jobs, self._at = table, jobs, {role: at for role, (at, _) in chosen.items()}
         self._resources = [each for role, each in chosen.items() if role not in ROLES or role == GPU_SHARE]
-        if not 0 < len(self._resources) <= limits.MAX_RESOURCE_NAMES:
-            expected = f"expected 1 to {limits.MAX_RESOURCE_NAMES} columns of resources, such as CPU"
-            raise table.error(table.header, f"{expected}; name one with --column CPU=NAME")
+        # kubectl lists an amount for each of a pod's containers. A unit before a comma tells that from a decimal comma.
+        with_commas = (cell for at, _ in self._resources for row in table.rows if "," in (cell := row.cells[at]))
+        self._has_lists = any(map(_LIST_OF_AMOUNTS.search, with_commas))
         # In a table that was written for this program, a missing value is a mistake. Elsewhere it is usual.
         self._is_own = DURATION in chosen and table.header.cells[self._at[DURATION]].lower() == DURATION
         needed = [SUBMIT if SUBMIT in chosen else START, *([DURATION] if DURATION in chosen else [START, END])]
@@ -228,7 +256,7 @@ class _Reader:
     def _shape(self, row: Row) -> tuple[Shape, int] | None:
         table, nodes = self._table, max(1, self._optional(row, NODES, parse_count, 1))
         totals = {
-            column.resource: table.read(row, at, partial(_parse_amount, column)) * (nodes if column.per_node else 1)
+            column.resource: self._amount(row, at, column) * (nodes if column.per_node else 1)
             for at, column in self._resources
             if row.cells[at] and (self._is_own or row.cells[at].lower() not in _NO_VALUE)
         }
@@ -244,6 +272,11 @@ class _Reader:
         except BadInput as error:
             raise table.error(row, str(error)) from None
 
+    def _amount(self, row: Row, at: int, column: Column) -> int:
+        parse = partial(_parse_amount, column, self._table.header.cells[at])
+        parts = row.cells[at].split(",") if self._has_lists else [row.cells[at]]
+        return sum(self._table.read(Row(row.line, (*row.cells[:at], part)), at, parse) for part in parts)
+
     def _optional(self, row: Row, role: str, parse: Callable[[str], T], default: T) -> T:
         at = self._at.get(role)
         if at is None or not row.cells[at] or (role == NODES and row.cells[at].lower() in _NO_VALUE):
@@ -257,7 +290,7 @@ def _parse_duration(unit: Decimal | None, text: str) -> float:
     return parse_seconds(text)
 
 
-def _parse_amount(column: Column, text: str) -> int:
+def _parse_amount(column: Column, name: str, text: str) -> int:
     role, unit = column.role, column.unit
     if role == CPU and text.endswith("m"):  # as Kubernetes writes thousandths
         text, unit = text[:-1], "m"
@@ -268,7 +301,8 @@ def _parse_amount(column: Column, text: str) -> int:
     try:
         return parse_amount(role, text + unit.removesuffix("ytes"))
     except BadInput as error:
-        raise BadInput(f"{error}; give the unit with --column memory=NAME:GiB" if not unit else str(error)) from None
+        hint = f"; give the unit with --column {shown(f'memory={name}:GiB')}, or :MiB"
+        raise BadInput(f"{error}{hint * (not unit)}") from None
 
 
 def _parse_any_priority(text: str) -> int:
