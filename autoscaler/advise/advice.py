@@ -49,6 +49,7 @@ class Advice:
     steps: list[Step] = field(default_factory=list)
     tried: list[Result] = field(default_factory=list)  # on the part for choosing
     refusals: list[str] = field(default_factory=list)  # why some edits made no valid config
+    doing_less: int = 0  # cheaper configs in the search that left tasks unfinished, or served requests later
     passed_over: int = 0  # cheaper configs that failed the check
     is_complete: bool = False  # the search ran out of things to try, and not of time
 
@@ -78,7 +79,7 @@ class Advice:
     def fault(self, part: Part, result: Result) -> str:
         """Why a config with this result is no advice, if so."""
         if not result.does_the_work_of(self.present[part]):
-            return "it leaves work undone"
+            return "it leaves tasks unfinished, or serves requests later"
         if result.wait > self.longest_wait(part):
             return "it waits too long"
         if self.present_meets_wait and self.saving(part, result) < LEAST_SAVING:
@@ -111,6 +112,7 @@ def advise(question: Question, deadline: float, jobs: int, on_progress: Callable
 
         search.run(end_of_search)
         advice.tried, advice.is_complete = list(search.tried.values()), search.is_complete
+        advice.doing_less = search.count_doing_less()
         advice.refusals, doing = list(pool.refusals), "checking the best config"
         _check(advice, search, pool, deadline)
         if advice.rewritten:

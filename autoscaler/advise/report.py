@@ -120,6 +120,11 @@ def notes(advice: Advice) -> list[str]:
     present = advice.present[Part.WHOLE]
     if not (advice.rewritten and advice.changed[Part.WHOLE].caveats == present.caveats):
         found += _caveats(present, "present")
+    if advice.doing_less:
+        found.append(
+            f"The search passed over {plural(advice.doing_less, 'cheaper config')} that left tasks unfinished, or"
+            " served requests later than now. --wait applies to tasks, and not to requests."
+        )
     if refusals := advice.refusals:
         # Its line numbers are those of a text that the user never sees.
         why = re.sub(rf"^{re.escape(str(advice.question.path))}(:[0-9]+)?: ", "", refusals[0])

@@ -39,8 +39,18 @@ class Search:
     @property
     def tried(self) -> dict[Changes, Result]:
         """Those that did all the work that the present config does."""
-        results = {changes: each for (changes, part), each in self._pool.results.items() if each and part is self._part}
+        results = self._results()
         return {changes: each for changes, each in results.items() if each.does_the_work_of(results[NONE])}
+
+    def count_doing_less(self) -> int:
+        """Of the configs that would otherwise have beaten the best."""
+        tried = self.tried
+        lowest = tried[self.best() or NONE].bill
+        others = (each for changes, each in self._results().items() if changes not in tried)
+        return sum(each.bill < lowest and each.wait <= self._wait for each in others)
+
+    def _results(self) -> dict[Changes, Result]:
+        return {changes: each for (changes, part), each in self._pool.results.items() if each and part is self._part}
 
     def run(self, deadline: Callable[[], float]) -> None:
         present = self.tried[NONE]

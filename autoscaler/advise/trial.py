@@ -12,6 +12,7 @@ from autoscaler.advise.rewriting import Rewriter
 from autoscaler.model.catalogue import Market
 from autoscaler.model.demand import Shape
 from autoscaler.model.errors import BadInput
+from autoscaler.sim.coverage import floor_covered
 from autoscaler.sim.engine import MOST_LOSSES
 from autoscaler.sim.outcome import Outcome, outcome_of
 from autoscaler.sim.placement import Placement
@@ -20,7 +21,7 @@ from autoscaler.sim.summary import caveats
 
 Trial = tuple[Changes, Part]
 _SHAPES_KEPT = 3
-_FLOOR_TOLERANCE = 0.01
+_REQUESTS_TOLERANCE = 0.01
 
 
 class Abandoned(Exception):
@@ -32,7 +33,7 @@ class Result:
     outcome: Outcome
     prepayment: float  # for the prepaid nodes that the changes add, over the whole replay
     unfinished: frozenset[tuple[int, float]]  # each task's line and submission
-    has_requests: bool
+    requests_covered: float  # the share of their node-time. Minimums are left out, since the changes move them.
     uptime: Mapping[str, list[float]]  # by type, the share of the time with at least 1, 2, ... on-demand nodes
     concentration: float  # of the bill on few nodes: 1 for one node, and 0.1 for a hundred that cost the same
     most_waited: tuple[Shape, ...]
@@ -48,8 +49,8 @@ class Result:
         return self.outcome.mean_wait_s
 
     def does_the_work_of(self, other: "Result") -> bool:
-        serves_requests = self.outcome.floor_covered >= other.outcome.floor_covered - _FLOOR_TOLERANCE
-        return self.unfinished <= other.unfinished and (serves_requests or not self.has_requests)
+        serves_requests = self.requests_covered >= other.requests_covered - _REQUESTS_TOLERANCE
+        return self.unfinished <= other.unfinished and serves_requests
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Study:
             outcome=outcome,
             prepayment=rewritten.commitment * outcome.duration_s / 3600,
             unfinished=frozenset((task.line, task.submit_s) for task in left),
-            has_requests=any(requests for _, requests in work.workload.requests),
+            requests_covered=floor_covered(replay, outcome.duration_s, with_minimums=False),
             uptime=_uptime(replay, outcome.duration_s),
             concentration=math.hypot(*costs) / (sum(costs) or 1),
             most_waited=tuple(sorted(waited, key=lambda shape: -waited[shape])[:_SHAPES_KEPT]),

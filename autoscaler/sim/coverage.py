@@ -15,10 +15,10 @@ _Place = tuple[str, Offering | None]  # a type, and where it was bought
 _Requests = tuple[Request, ...]
 
 
-def floor_covered(replay: Replay, end: float) -> float:
+def floor_covered(replay: Replay, end: float, with_minimums: bool = True) -> float:
     """1 where nothing was asked for. Requests count as the nodes that would be bought for them alone."""
     types = {kind.name: kind for kind in replay.config.types}
-    minimums = {name: kind.min_workers for name, kind in types.items() if kind.min_workers}
+    minimums = {name: kind.min_workers for name, kind in types.items() if kind.min_workers and with_minimums}
     if not minimums and not replay.workload.requests:
         return 1.0
     nodes_for = cache(lambda requests: _nodes_for(requests, replay.config.types))

@@ -98,6 +98,25 @@ def test_changes_that_save_only_together_are_found(entry, settings, keep, expect
     assert answer["saving"] > 0.5
 
 
+@pytest.mark.parametrize(("cpus", "expected"), [(16, ["set min_workers of small to 0"]), (4, [])])
+def test_a_minimum_stays_only_if_it_serves_a_request_sooner(cpus, expected):
+    write(f"{BIG}\n  small: {{resources: {{CPU: 4}}, price: 1, min_workers: 1}}", [])
+    request = {"name": "a", "priority": 0, "bundles": [{"resources": {"CPU": cpus}, "labels": {}, "count": 1}]}
+    moments = [(0, [{"resources": {"CPU": 16}, "count": 1}], []), (60, [], []), (600, [], [request]), (900, [], [])]
+    lines = [{"at": at, "pending": [], "running": running, "requests": asked} for at, running, asked in moments]
+    Path("t.csv").write_text("\n".join(map(json.dumps, [{"format": "autoscaler-recording", "version": 1}, *lines])))
+    answer = advise("--until 2h", only="minimums")
+    assert answer["changes"] == expected
+    assert any("served requests later" in note for note in answer["notes"]) == (not expected)
+
+
+def test_it_says_why_a_slightly_cheaper_config_is_not_advised():
+    write(BIG, hourly(), "idle_timeout: 70s")
+    answer = json.loads(run("advise c.yaml t.csv --jobs 1 --json --price-file prices.csv --keep minimums,headroom"))
+    assert [step["changes"][0]["text"] for step in answer["steps"]] == ["add small"]
+    assert any("cost a little less" in note for note in answer["notes"])
+
+
 def test_by_default_the_wait_may_not_grow():
     write(BIG[:-1] + ", min_workers: 1}", hourly())
     assert advise(only="minimums")["verdict"] == "nothing-cheaper"
