@@ -29,6 +29,7 @@ class Steps:
         self._break_line()
 
     def begin(self, title: str) -> None:
+        self._break_line()
         self._title, self._started, self._is_mid_line = printable(title), time.monotonic(), True
         print(f"  {self._title} ... ", end="", flush=True)
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from autoscaler.cli.steps import Steps
 from autoscaler.client.discovery import state_home
 from tests.support.processes import autoscaler, running_loop, write_yaml
 
@@ -62,3 +63,11 @@ def test_run_points_to_up_for_a_file_whose_scheduler_only_that_starts(tmp_path, 
     cli("init", tmp_path, "--provider", "aws", "--engine", "dask")
     done = autoscaler("run", tmp_path / "autoscaler.yaml")
     assert (done.returncode, "`autoscaler up` starts one" in done.stderr) == (2, True)
+
+
+def test_a_step_that_follows_an_unfinished_one_starts_its_own_line(capsys):
+    with Steps() as steps:
+        steps.begin("set up")
+        steps.begin("terminate the node")
+        steps.end(0)
+    assert capsys.readouterr().out == "  set up ... \n  terminate the node ... 0s\n"
