@@ -104,7 +104,7 @@ def down(
 ) -> None:
     """Stop the loop and terminate the cluster's instances.
 
-    Busy instances and the head are terminated too, and the cluster's requests are cleared.
+    Busy instances and the head are terminated too. The cluster's requests are cleared, and a pause is ended.
     """
     from autoscaler.service.plugins import read_for_ending
     from autoscaler.service.shutdown import Shutdown
@@ -123,7 +123,8 @@ def down(
     if not yes:
         for step in cluster.removal() if everything and cluster else ():
             print(f"will {printable(step.description)}")
-        confirm(f"Stop cluster {name} and terminate {'its ' * (not has_head)}{counted(count)}, busy or not?")
+        ending = f"{'its ' * (not has_head)}{counted(count)}" if count or has_head else "any instance that it launches"
+        confirm(f"Stop cluster {name} and terminate {ending}, busy or not?")
     count = max(count, len(shutdown.carry_out()))
     with Steps() as steps:
         for step in cluster.removal() if everything and cluster else ():

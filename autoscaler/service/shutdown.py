@@ -25,6 +25,7 @@ from autoscaler.control.ports.provider import (
 )
 from autoscaler.control.state.backoff import FIRST_PAUSE
 from autoscaler.control.state.lease import Runs, epoch_fact
+from autoscaler.control.state.overrides import Overrides
 from autoscaler.control.teardown import clear, revoke_lease, terminate_all
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.model.values import format_duration, plural
@@ -137,6 +138,7 @@ class Shutdown:
             ledger = stack.enter_context(closing(Ledger(self._folder.ledger)))
             claim_for_cluster(ledger, self._config, self._folder)
             clear(ledger, "requests", "failures")
+            Overrides(ledger).set_paused(False)
         except FolderInUse as in_use:
             return Ledger(), in_use
         except BadInput:

@@ -4,12 +4,14 @@ import os
 import shutil
 import socket
 import time
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
 
 from autoscaler.control.ledger import Ledger
 from autoscaler.control.ports.clock import VirtualClock
+from autoscaler.control.state.overrides import Overrides
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.service import state_folder
 from autoscaler.service.location import Location
@@ -133,3 +135,11 @@ def test_a_provider_that_does_not_answer_fails_the_command_and_spares_no_others_
         Shutdown(config, loop.state_dir, clock, lambda seconds: (sleep(seconds), time.sleep(0.02))).carry_out()
     (left,) = Shutdown(config, loop.state_dir).instance_ids()
     assert Shutdown(config, loop.state_dir).carry_out() == [left]
+
+
+def test_a_pause_ends_with_the_cluster(tmp_path):
+    config, folder = read_config(LOCAL), StateFolder("default", tmp_path)
+    with folder.locked(), closing(Ledger(folder.ledger)) as ledger:
+        Overrides(ledger).set_paused(True)
+    Shutdown(config, folder.path).carry_out()
+    assert not Overrides(Ledger.copy_of(folder.ledger)).paused
