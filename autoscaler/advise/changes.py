@@ -30,7 +30,7 @@ class Change:
         return {
             Lever.ADD: f"add {subject}",
             Lever.DROP: f"drop {subject}",
-            Lever.SPOT: f"buy {subject} on spot, or else on demand",
+            Lever.SPOT: f"launch {subject} on spot, or else on demand",
             Lever.IDLE_TIMEOUT: f"set idle_timeout{f' of {subject}' if subject else ''} to {value}",
             Lever.MINIMUM: f"set min_workers of {subject} to {value}",
             Lever.HEADROOM: f"keep headroom for {value} x {subject}" if value else f"keep no headroom for {subject}",

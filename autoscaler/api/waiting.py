@@ -9,7 +9,8 @@ from autoscaler.control.decision import Gate
 from autoscaler.control.loop import Loop
 from autoscaler.control.view import View
 from autoscaler.model.demand import Bundles, Hold, Kind, Shape, describe_bundles
-from autoscaler.model.lifecycle import State
+from autoscaler.model.lifecycle import SERVING, State
+from autoscaler.model.values import plural
 from autoscaler.planner.snapshot import Cause, NodeView, Unplaced
 
 DRY_RUN = "this is a dry run"
@@ -101,9 +102,11 @@ def _remedy_for_unplaced(short: Unplaced, view: View) -> str | None:
     types_key = view.snapshot.types_key
     if short.cause is Cause.UNAVAILABLE:
         return f"The loop keeps trying. Fix the cause, or add another type to {types_key}."
-    if short.cause is Cause.LIMIT:
-        return "" if short.reason.endswith(types_key) else "To allow more nodes, raise that limit."
-    return "" if short.cause is Cause.IMPOSSIBLE else None
+    if short.cause is Cause.LIMIT and not short.reason.endswith(types_key):
+        if going := sum(node.state not in SERVING for node in view.cluster.unsteady.values()):
+            return f"The limit counts {plural(going, 'node')} being removed. If that is not enough, raise that limit."
+        return "To allow more nodes, raise that limit."
+    return "" if short.cause in (Cause.LIMIT, Cause.IMPOSSIBLE) else None
 
 
 def _remedy_for(obstacle: str, loop: Loop) -> str:

@@ -60,7 +60,7 @@ def terminate_all(
                 log.info("waiting up to %s for new instances to be listed", format_duration(provider.listing_lag))
             if alive:
                 ended |= alive
-                problem = f"{len(alive)} instances still exist, such as {min(alive)}"
+                problem = f"instances still exist, such as {min(alive)} ({len(alive):,} in all)"
                 provider.terminate(list(alive))
             failing_since = math.inf
         except Exception as error:

@@ -173,7 +173,7 @@ def test_spot_is_tried_only_when_asked_for_and_only_at_a_known_price():
     write(BIG[:-1] + ", spot_price: 0.9}", hourly())
     assert advise()["changes"] == []
     answer = advise("--spot")
-    assert (answer["changes"], answer["saving"]) == (["buy big on spot, or else on demand"], 0.75)
+    assert (answer["changes"], answer["saving"]) == (["launch big on spot, or else on demand"], 0.75)
     assert "never taken back" in answer["summary"]
 
 

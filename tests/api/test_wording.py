@@ -162,3 +162,12 @@ class TestRemedies:
         status = describe_status(world.loop)
         assert "paused" in status["headline"]["text"] and "resume" not in status["headline"]["text"]
         assert the_request(world)["remedy"] == "Start the loop without --dry-run, and then run `autoscaler resume`."
+
+    def test_a_limit_that_leaving_nodes_fill_is_not_to_be_raised(self):
+        world = World(max_workers=1)
+        world.request(1, CPU=4)
+        world.run_to(200)
+        world.cloud.fault = failing("terminate")
+        world.overrides.change_drains(add=frozenset(["i-1"]))
+        world.run_for(20)
+        assert the_request(world)["remedy"].startswith("The limit counts 1 node being removed. If that is not enough,")

@@ -56,7 +56,7 @@ def test_an_old_record_is_not_waited_for(times_out):
 def test_an_instance_that_outlasts_every_call_fails_it_and_stays_on_record():
     world = just_launched()
     world.cloud.terminate = lambda ids: None
-    with pytest.raises(AutoscalerError, match="1 instances still exist, such as i-1"):
+    with pytest.raises(AutoscalerError, match=r"instances still exist, such as i-1 \(1 in all\)"):
         tear_down(world)
     assert (recorded(world, "nodes"), 180 < world.clock.time < 195) == (1, True)
 

@@ -15,6 +15,7 @@ from autoscaler.control.timers import Timers
 from autoscaler.model.amounts import Resources, format_amount
 from autoscaler.model.catalogue import InstanceType, PriceSource
 from autoscaler.model.errors import BadInput, describe_error
+from autoscaler.model.values import plural
 
 REFRESH_EVERY = 900.0  # spot prices move
 RETRY_AFTER = 30.0
@@ -86,9 +87,8 @@ class CatalogueState:
         warnings = [*config.warnings, *result.value.warnings]
         estimated = [name for name, each in self._resolved.items() if each.price_source is PriceSource.ESTIMATE]
         if estimated and config.settings.max_hourly_cost is not None:
-            warnings.append(
-                f"max_hourly_cost relies on estimated prices for {len(estimated)} types, such as {estimated[0]}"
-            )
+            which = f"{plural(len(estimated), 'type')}, such as {estimated[0]}"
+            warnings.append(f"max_hourly_cost relies on estimated prices for {which}")
         self._journal.notes("config-warning", warnings)
 
     def measured(self, node: Node, total: Resources) -> None:

@@ -43,9 +43,9 @@ class Ownership:
             self.yields = not own or min(map(_rank, rivals)) < min(own)
             self._outranked = self._outranked + 1 if own and self.yields else 0
             self.conflict = (
-                f"{len(rivals)} instances of cluster {self._cluster_name}, such as {rivals[0].id}, belong to another "
-                f"loop (owner {rivals[0].owner or 'unknown'}) and are left alone. Choose another cluster_name, or if "
-                "that loop's state folder is lost, take them over with `autoscaler run --adopt`"
+                f"instances of cluster {self._cluster_name} belong to another loop and are left alone, such as "
+                f"{rivals[0].id} (owner {rivals[0].owner or 'unknown'}; {len(rivals):,} in all). Choose another "
+                "cluster_name, or if that loop's state folder is lost, take them over with `autoscaler run --adopt`"
             )
         elif self._unrivalled >= LISTINGS_TO_CONFIRM:
             self.conflict, self.yields, self._outranked = None, False, 0
