@@ -89,7 +89,9 @@ def snapshot_of(case):
         for entry in case["demand"]
     ]
     types = [replace(kind, provider_offerings=offerings_of(kind)) for kind in types] if case.get("in_zones") else types
-    return Snapshot(tuple(Buyable(kind, kind.offerings[0].price) for kind in types), demand=tuple(demand))
+    # Ray breaks ties by the order of the types, so its careful user lists the cheapest first.
+    offers = sorted((Buyable(kind, kind.offerings[0].price) for kind in types), key=lambda offer: offer.price)
+    return Snapshot(tuple(offers), demand=tuple(demand))
 
 
 def offerings_of(kind):
