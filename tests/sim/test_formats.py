@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import json
 import lzma
 from collections import Counter
 from pathlib import Path
@@ -31,6 +32,17 @@ b,12000,16384,2,1000,LS,Failed,50,150,50
 c,500,512,0,0,BE,Succeeded,60,70,60
 d,500,512,0,0,BE,Pending,70,900,
 """
+# From the manual of Open Cluster Scheduler 9, which is not at hand to write one.
+GRID_ENGINE_JSON = "".join(
+    json.dumps({"job_number": 1, "slots": 1, "job_name": "a:b", "usage": {"rusage": {"ru_wallclock": 1}}} | job) + "\n"
+    for job in (
+        {"submission_time": 1760000000000000, "start_time": 1760000001000000, "end_time": 1760000061500000}
+        | {"slots": 4, "granted_pe": "mpi", "category": "-l h_rt=1:00:00,h_vmem=2G,gpu=1 -pe mpi 4"},
+        {"submission_time": 0, "start_time": 1760000002000000, "end_time": 1760000003000000, "pe_taskid": "1.node7"},
+        {"submission_time": 1760000002000000, "start_time": 1760000010000000, "end_time": 1760000040000000},
+        {"submission_time": 1760000003000000, "start_time": 0, "end_time": 0, "category": None},
+    )
+)
 
 
 @pytest.fixture
@@ -119,6 +131,16 @@ def test_grid_engines_other_releases_and_parallel_jobs(read):
     part = [*wide[:41], "1.node7", *wide[42:]]
     workload = read(f"{':'.join(wide)}:NONE:/home\n{':'.join(part)}\n", declared=(*DECLARED, "licence"))
     assert facts(workload) == [(0, 60.5, 1, shape(CPU=4, memory="8GB", licence=1))] and workload.tasks[0].divisible
+
+
+def test_grid_engines_accounting_file_as_json_lines(read):
+    workload = read(GRID_ENGINE_JSON + '{"job_number":5,"start_ti')
+    assert facts(workload) == [
+        (0, 60.5, 1, shape(CPU=4, memory="8GiB", GPU=1)),
+        (2, 30, 1, shape(CPU=1)),
+    ]
+    assert [task.divisible for task in workload.tasks] == [True, False]
+    assert all(words in said(workload) for words in ("a step of another job; line 2", "never ran; line 4", ":5: "))
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])

@@ -15,7 +15,7 @@ from autoscaler.sim.formats.columns import parse_mapping
 from autoscaler.sim.stock import read_stock
 from autoscaler.sim.trace import read_trace
 from tests.config.test_prices import EXPORTS
-from tests.sim.test_formats import DECLARED, LOGS, PODS, SWF
+from tests.sim.test_formats import DECLARED, GRID_ENGINE_JSON, LOGS, PODS, SWF
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "60"))
 ODD = [
@@ -72,6 +72,7 @@ def prices(path):
 SAMPLES = [
     *((trace, path.read_text()) for path in sorted(LOGS.iterdir())),
     *((trace, text) for text in (SWF, PODS, TABLE, TIMES, OLD_SACCT)),
+    (trace, GRID_ENGINE_JSON),
     (trace, (LOGS.parent / "recording-format-1.jsonl").read_text()),
     (lambda path: trace(path, "start=2:ms", "end=3:days", "memory=4:MiB"), "x,0,5,8\ny,60,6,8\n"),
     (read_stock, "at_s,type,zone,spot_stock\n0,a,z,1\n60,a,z,0\n"),

@@ -1,5 +1,6 @@
 """Grid Engine's accounting file, as accounting(5) describes it."""
 
+import json
 import re
 from functools import lru_cache
 from itertools import islice
@@ -13,12 +14,13 @@ from autoscaler.sim.formats.jobs import NEVER_RAN, STEP, Jobs
 from autoscaler.sim.workload import Task, Workload
 
 _RECORD = re.compile(
-    r"(?:[^:]*:){5}[0-9]+:[^:]*:[^:]*:(?P<submit>[0-9]{1,13}):(?P<start>[0-9]{1,13}):(?P<end>[0-9]{1,13}):"
-    r"(?:[^:]*:){22}(?P<environment>[^:]*):(?P<slots>[0-9]+):(?:[^:]*:){4}"
+    r"(?:[^:]*:){5}[0-9]+:[^:]*:[^:]*:"
+    r"(?P<submission_time>[0-9]{1,13}):(?P<start_time>[0-9]{1,13}):(?P<end_time>[0-9]{1,13}):"
+    r"(?:[^:]*:){22}(?P<granted_pe>[^:]*):(?P<slots>[0-9]+):(?:[^:]*:){4}"
     # A request may have colons of its own, as in h_rt=1:00:00.
-    r"(?P<category>(?:[^:]|:(?=[0-9]{1,2}(?::[0-9]{1,2})?(?:[ ,]|:[0-9]+\.)))*+):[^:]*:(?P<parallel_task>[^:]*):.*"
+    r"(?P<category>(?:[^:]|:(?=[0-9]{1,2}(?::[0-9]{1,2})?(?:[ ,]|:[0-9]+\.)))*+):[^:]*:(?P<pe_taskid>[^:]*):.*"
 )
-_FIRST_MILLISECOND = 10**11  # Univa's and Altair's releases count in milliseconds
+_TIMES = ("submission_time", "start_time", "end_time")
 # Sites differ in which of these they use. The first that a job has is taken.
 _MEMORY = ("m_mem_free", "mem_free", "h_rss", "h_data", "mem", "memory", "virtual_free", "vf", "h_vmem", "s_vmem")
 _GPUS = ("gpu", "gpus", "ngpus", "num_gpus", "gpu_card", "cuda")
@@ -28,7 +30,7 @@ _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?)([kKmMgGtT]?)")
 
 def is_accounting_file(text: str) -> bool:
     records = (line for _, line in numbered_lines(text[:100_000]) if not line.startswith("#"))
-    return any(_RECORD.fullmatch(line.strip()) for line in islice(records, 3))
+    return any(map(_fields, islice(records, 3)))
 
 
 def read_accounting_file(text: str, jobs: Jobs) -> Workload:
@@ -37,25 +39,42 @@ def read_accounting_file(text: str, jobs: Jobs) -> Workload:
         if line.startswith("#") or len(line) < 2:
             continue
         with jobs.reading(number):
-            if not (record := _RECORD.fullmatch(line.strip())):
+            if not (record := _fields(line)):
                 raise BadInput(f"expected the fields of accounting(5), got {shown(line)}")
-            submit, start, end = (_seconds(record[key]) for key in ("submit", "start", "end"))
-            if record["parallel_task"] not in ("NONE", ""):
+            submit, start, end = (_seconds(record[name]) for name in _TIMES)
+            if record["pe_taskid"] not in ("NONE", ""):
                 jobs.leave_out(number, STEP)
             elif not start or end < start:
                 jobs.leave_out(number, NEVER_RAN)
             else:
                 slots = max(1, parse_count(record["slots"]))
                 shape = jobs.shape(_totals(record["category"], slots, declared))
-                divisible = slots > 1 and not _ONE_HOST.search(record["environment"] or "NONE")
+                divisible = slots > 1 and not _ONE_HOST.search(record["granted_pe"] or "NONE")
                 seconds = parse_duration(round(end - start, 3))
                 jobs.add(Task(submit or start, seconds, shape, line=number, divisible=divisible))
     jobs.notes.append("slots are CPUs; a job's memory request is for each slot, and its GPUs are for the whole job")
     return jobs.workload("Grid Engine's accounting file")
 
 
+def _fields(line: str) -> dict[str, str] | None:
+    """Open Cluster Scheduler 9 writes a record as one line of JSON, and leaves out the fields that are empty."""
+    if not (line := line.strip()).startswith("{"):
+        return found.groupdict() if (found := _RECORD.fullmatch(line)) else None
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    if not all(type(record.get(name)) is int and 0 <= record[name] < 10**16 for name in (*_TIMES, "slots")):
+        return None
+    # Its manual and its source spell this one differently.
+    record.setdefault("pe_taskid", record.get("pe_task_id"))
+    return {name: "" if record.get(name) is None else str(record[name]) for name in _RECORD.groupindex}
+
+
 def _seconds(text: str) -> float:
-    return int(text) / 1000 if int(text) >= _FIRST_MILLISECOND else float(text)
+    """Univa's and Altair's releases count in milliseconds, and the JSON records in microseconds."""
+    number = int(text)
+    return number / (1 if number < 10**11 else 1000 if number < 10**14 else 10**6)
 
 
 @lru_cache(maxsize=4096)
