@@ -1,4 +1,4 @@
-"""`advise`."""
+"""The `advise` command."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""`simulate`."""
+"""The `simulate` command."""
 
 import json
 from collections.abc import Mapping, Sequence

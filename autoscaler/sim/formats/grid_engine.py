@@ -79,7 +79,7 @@ def _seconds(text: str) -> float:
 
 @lru_cache(maxsize=4096)
 def _totals(category: str, slots: int, declared: tuple[str, ...]) -> dict[str, int]:
-    lists = re.findall(r"(?:^| )-l (\S+)", re.sub(r"-soft(?: -[ql] \S+)*", "", category))
+    lists = re.findall(r"(?:^|\s)-l\s(\S+)", re.sub(r"-soft(?:\s-[ql]\s\S+)*", "", category))
     asked = dict(entry.partition("=")[::2] for each in lists for entry in each.split(","))
     totals = {CPU: slots * UNIT}
     if size := next(filter(None, (_SIZE.fullmatch(asked.get(name, "")) for name in _MEMORY)), None):
