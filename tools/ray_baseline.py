@@ -32,7 +32,6 @@ _NO_LIMIT = 10**6
 @dataclass(frozen=True)
 class Answer:
     plan: Plan
-    seconds_in_ray: float
     cpu_seconds_in_ray: float
 
 
@@ -65,9 +64,9 @@ def plan_with_ray_quickly(snapshot: Snapshot) -> Plan:
 
 def ask_ray(snapshot: Snapshot) -> Answer:
     request = _scheduling_request(snapshot)
-    started, cpu_started = time.perf_counter(), time.process_time()
+    started = time.process_time()
     reply = ResourceDemandScheduler().schedule(request)
-    seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
+    cpu_seconds = time.process_time() - started
     prices = {offer.type.name: offer.price for offer in snapshot.types}
     left = Counter(Resources.of(bundle.resources_bundle) for bundle in reply.infeasible_resource_requests)
     plan = Plan(
@@ -79,7 +78,7 @@ def ask_ray(snapshot: Snapshot) -> Answer:
         ),
         hourly_cost=sum(prices[each.instance_type] * each.count for each in reply.to_launch),
     )
-    return Answer(plan, seconds, cpu_seconds)
+    return Answer(plan, cpu_seconds)
 
 
 def _scheduling_request(snapshot: Snapshot) -> SchedulingRequest:
