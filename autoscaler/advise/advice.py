@@ -79,7 +79,7 @@ class Advice:
     def fault(self, part: Part, result: Result) -> str:
         """Why a config with this result is no advice, if so."""
         if not result.does_the_work_of(self.present[part]):
-            return "it leaves tasks unfinished, or serves requests later"
+            return "it leaves tasks unfinished, runs them past a wall time, or serves requests later"
         if result.wait > self.longest_wait(part):
             return "it waits too long"
         if self.present_meets_wait and self.saving(part, result) < LEAST_SAVING:

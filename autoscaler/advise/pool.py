@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 
+from autoscaler.advise.changes import NONE
 from autoscaler.advise.trial import Abandoned, Result, Study, Trial
 from autoscaler.model.errors import AutoscalerError, describe_error
 
@@ -91,8 +92,11 @@ class Pool:
             self._keep(trial, answer)
 
     def _keep(self, trial: Trial, answer: Result | str) -> None:
-        self.results[trial] = None if isinstance(answer, str) else answer
-        self.refusals += [answer] if isinstance(answer, str) else []
+        if isinstance(answer, str):
+            self.results[trial] = None
+            self.refusals.append(answer)
+        else:
+            self.results[trial] = answer.for_as_long_as(self.results.get((NONE, trial[1])) or answer)
 
 
 @contextmanager

@@ -17,7 +17,6 @@ from autoscaler.config.cluster import Config
 from autoscaler.model.catalogue import Market
 from autoscaler.model.demand import Shape
 from autoscaler.model.errors import BadInput
-from autoscaler.model.values import plural
 from autoscaler.sim.gangs import with_gangs
 from autoscaler.sim.placement import Placement, Room
 from autoscaler.sim.workload import Workload
@@ -45,11 +44,13 @@ class Prepared:
     moves: Moves
     additions: Additions
     notes: list[str]
+    left_out: int  # tasks that no present type holds
 
 
 def prepared(question: Question) -> Prepared:
     present, notes = question.present, list[str]()
-    parts = split(_runnable(question, notes))
+    runnable = _runnable(question)
+    parts, left_out = split(runnable), len(question.work.workload.tasks) - len(runnable.workload.tasks)
     hours = {part: _hours(work, present) for part, work in parts.items()}
     requested = (shape for _, each in question.work.workload.requests for one in each for shape, _ in one.bundles)
     needed = {*hours[Part.WHOLE], *requested, *(each.shape for each in present.settings.headroom)}
@@ -81,10 +82,10 @@ def prepared(question: Question) -> Prepared:
     rewriter = Rewriter(
         question.path, question.text, present, additions.entries, additions.spot_prices, question.discount
     )
-    return Prepared(Study(rewriter, parts, question.placement), moves, additions, notes)
+    return Prepared(Study(rewriter, parts, question.placement), moves, additions, notes, left_out)
 
 
-def _runnable(question: Question, notes: list[str]) -> Work:
+def _runnable(question: Question) -> Work:
     """Without the tasks that no present type holds, so that every bill is for the same work."""
     workload, types = question.work.workload, question.present.types
     rooms = [Room(kind) for kind in types if kind.max_workers != 0]
@@ -94,10 +95,6 @@ def _runnable(question: Question, notes: list[str]) -> Work:
     if not tasks:
         cause = "no task of the trace fits a type of the config; `simulate` says why" if placed else "it has no tasks"
         raise BadInput(f"the trace gives nothing to go by: {cause}")
-    if left_out := len(placed) - len(tasks):
-        notes.append(
-            f"The bills leave out {plural(left_out, 'task')} that no present type holds; `simulate` lists them."
-        )
     return replace(question.work, workload=Workload(tasks, workload.requests))
 
 

@@ -34,6 +34,12 @@ def format_wait(seconds: float) -> str:
 
 
 def headline(advice: Advice) -> str:
+    count = advice.prepared.left_out
+    left_out = f" The bills leave out {plural(count, 'task')} that no present type holds; `simulate` lists them."
+    return _verdict(advice) + left_out * bool(count)
+
+
+def _verdict(advice: Advice) -> str:
     part, verdict = advice.reported_on, advice.verdict
     asked = (
         "the present wait" if advice.question.wait is None else f"a mean wait of {format_wait(advice.question.wait)}"
@@ -49,7 +55,8 @@ def headline(advice: Advice) -> str:
         return " ".join([why + found, *unchecked, *_caveats(advice.changed[Part.WHOLE], "new")])
     if verdict is Verdict.DOES_NOT_HOLD:
         where, fault = next((at, fault) for at, each in advice.changed.items() if (fault := advice.fault(at, each)))
-        return f"No advice: the best config on {_NAMES[advice.chosen_on]} does not hold. On {_NAMES[where]} {fault}."
+        found = f"No advice: the best config on {_NAMES[advice.chosen_on]} does not hold. On {_NAMES[where]} {fault}."
+        return found + f" The present config does not meet {asked} either." * (not advice.present_meets_wait)
     if verdict is Verdict.WAIT_NOT_MET:
         shortest = f"The shortest on {_NAMES[advice.chosen_on]} is {format_wait(min(e.wait for e in advice.tried))}."
         return f"No advice: no config was found that meets {asked} on {_NAMES[Part.WHOLE]}. {shortest}"
@@ -120,10 +127,12 @@ def notes(advice: Advice) -> list[str]:
     present = advice.present[Part.WHOLE]
     if not (advice.rewritten and advice.changed[Part.WHOLE].caveats == present.caveats):
         found += _caveats(present, "present")
+    if overruns := (advice.changed if advice.rewritten else advice.present)[Part.WHOLE].overruns:
+        found.append(f"{plural(overruns, 'task')} ran on a type whose wall time is too short, and would be killed.")
     if advice.doing_less:
         found.append(
-            f"The search passed over {plural(advice.doing_less, 'cheaper config')} that left tasks unfinished, or"
-            " served requests later than now. --wait applies to tasks, and not to requests."
+            f"The search passed over {plural(advice.doing_less, 'cheaper config')} that left tasks unfinished,"
+            " ran them past a wall time, or served requests later than now. --wait applies to tasks only."
         )
     if refusals := advice.refusals:
         # Its line numbers are those of a text that the user never sees.
@@ -165,9 +174,10 @@ def as_plain(advice: Advice, written: Path | None) -> dict[str, Any]:
     }
 
 
-def header_comment(advice: Advice) -> list[str]:
+def header_comment(advice: Advice, sets_price_file: bool) -> list[str]:
     """For the top of the new config."""
     lines = [f"Written by `autoscaler advise` from {advice.question.path.name}, with these changes:"]
+    lines += [f"- set price_file to {advice.question.present.settings.price_file}"] * sets_price_file
     lines += [f"- {_described(advice, change)}" for change in in_order(advice.changes)]
     lines += [
         f"- set {key} to {value:g}" for key, value in (advice.rewritten.limits if advice.rewritten else {}).items()

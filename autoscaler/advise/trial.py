@@ -4,14 +4,16 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autoscaler.advise.changes import Changes
+from autoscaler.advise.harm import count_overruns, crowded_out
 from autoscaler.advise.parts import Part, Work
 from autoscaler.advise.rewriting import Rewriter
 from autoscaler.model.catalogue import Market
 from autoscaler.model.demand import Shape
 from autoscaler.model.errors import BadInput
+from autoscaler.sim.billing import standing_cost
 from autoscaler.sim.coverage import floor_covered
 from autoscaler.sim.engine import MOST_LOSSES
 from autoscaler.sim.outcome import Outcome, outcome_of
@@ -32,6 +34,8 @@ class Abandoned(Exception):
 class Result:
     outcome: Outcome
     prepayment: float  # for the prepaid nodes that the changes add, over the whole replay
+    standing: float  # dollars an hour that go on after the replay's end, for minimums and those prepaid nodes
+    overruns: int  # tasks that a wall time would have killed
     unfinished: frozenset[tuple[int, float]]  # each task's line and submission
     requests_covered: float  # the share of their node-time. Minimums are left out, since the changes move them.
     uptime: Mapping[str, list[float]]  # by type, the share of the time with at least 1, 2, ... on-demand nodes
@@ -39,10 +43,11 @@ class Result:
     most_waited: tuple[Shape, ...]
     caveats: tuple[str, ...]
     seconds: float  # that the replay took
+    after_end: float = 0.0  # what `standing` adds until the present config's replay ends
 
     @property
     def bill(self) -> float:
-        return self.outcome.cost + self.prepayment
+        return self.outcome.cost + self.prepayment + self.after_end
 
     @property
     def wait(self) -> float:
@@ -50,7 +55,12 @@ class Result:
 
     def does_the_work_of(self, other: "Result") -> bool:
         serves_requests = self.requests_covered >= other.requests_covered - _REQUESTS_TOLERANCE
-        return self.unfinished <= other.unfinished and serves_requests
+        return self.unfinished <= other.unfinished and self.overruns <= other.overruns and serves_requests
+
+    def for_as_long_as(self, other: "Result") -> "Result":
+        """Otherwise a shorter idle timeout, which ends the replay sooner, would seem to save on the minimums too."""
+        hours = max(0.0, other.outcome.duration_s - self.outcome.duration_s) / 3600
+        return replace(self, after_end=self.standing * hours)
 
 
 @dataclass(frozen=True)
@@ -74,6 +84,8 @@ class Study:
             rewritten = self.rewriter.rewritten(changes)
         except BadInput as error:
             return str(error)
+        if blocked := crowded_out(rewritten.config) - crowded_out(self.rewriter.present):
+            return f"under the limits, its minimums leave no room for a node of {min(blocked)}"
         work = self.parts[part]
         replay = Replay(rewritten.config, work.workload, work.conditions, self.placement)
         replay.run(check_time)
@@ -87,6 +99,8 @@ class Study:
         return Result(
             outcome=outcome,
             prepayment=rewritten.commitment * outcome.duration_s / 3600,
+            standing=standing_cost(replay.cloud.rentals, outcome.duration_s) + rewritten.commitment,
+            overruns=count_overruns(rewritten.config, replay.engine.runs),
             unfinished=frozenset((task.line, task.submit_s) for task in left),
             requests_covered=floor_covered(replay, outcome.duration_s, with_minimums=False),
             uptime=_uptime(replay, outcome.duration_s),

@@ -110,7 +110,8 @@ def advise(
     question = Question(config, text, present, work, options.rule, wait_s, levers, discount, allow or (), exclude or ())
     with _progress(deadline) as on_progress:
         advice = advising.advise(question, deadline, processes, on_progress)
-    written = saving.save(advice.rewritten.text, header_comment(advice), config, output) if advice.rewritten else None
+    header = header_comment(advice, sets_price_file=price_file is not None)
+    written = saving.save(advice.rewritten.text, header, config, output) if advice.rewritten else None
     lines = as_text(advice, written).split("\n")
     print(json.dumps(as_plain(advice, written)) if as_json else "\n".join(map(printable, lines)), flush=True)
     if report:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autoscaler.model.catalogue import InstanceType, Market
 from autoscaler.sim.cloud import Rental
@@ -29,6 +29,12 @@ def charges(rentals: Sequence[Rental], end: float) -> list[Charge]:
     for alike in by_type.values():
         prepaid |= _prepaid_seconds(alike[0].kind, alike, end)
     return [Charge(each, each.seconds(end), prepaid.get(each.instance.id, 0.0)) for each in rentals]
+
+
+def standing_cost(rentals: Sequence[Rental], end: float) -> float:
+    """Dollars an hour, for the nodes that are still up at `end`."""
+    up = [replace(each, launched_at=end) for each in rentals if each.ended_at is None]
+    return sum(each.price for each in charges(up, end + 3600))
 
 
 def _prepaid_seconds(kind: InstanceType, rentals: Sequence[Rental], end: float) -> dict[str, float]:

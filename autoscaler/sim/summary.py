@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from autoscaler.model.catalogue import Market, PriceSource
 from autoscaler.model.values import format_duration, plural
+from autoscaler.sim.billing import standing_cost
 from autoscaler.sim.gangs import with_gangs
 from autoscaler.sim.outcome import Outcome
 from autoscaler.sim.replay import Replay
@@ -11,6 +12,7 @@ from autoscaler.sim.workload import Workload
 
 _PARTS = {"work": "work", "stranded": "stranded room", "idle": "idle nodes", "booting": "booting"}
 _MOST_LISTED = 10
+_NEGLIGIBLE = 0.005  # of a bill
 
 
 def format_dollars(dollars: float) -> str:
@@ -34,6 +36,11 @@ def caveats(result: tuple[Replay, Outcome], compared_with: tuple[Replay, Outcome
         found.append(f"--split runs {wide:,}{' or more' * (len(replay.unfit) > 1000)} of them on several nodes")
     if outcome.tasks_finished != first.tasks_finished:
         found.append("the two bills are not for the same work")
+    shorter, longer = sorted((result, compared_with), key=lambda each: each[1].duration_s)
+    hours = (longer[1].duration_s - shorter[1].duration_s) / 3600
+    if hours * standing_cost(shorter[0].cloud.rentals, shorter[1].duration_s) > _NEGLIGIBLE * shorter[1].cost:
+        until = f"--until {longer[1].duration_s:.0f}"
+        found.append(f"the two bills cover different times; {until} pays for the minimums equally long")
     if _prepaid(replay) != _prepaid(first_replay):
         found.append("the two bills leave out different prepaid nodes; add what you pay for them before you compare")
     estimated = {kind.name for kind in replay.config.types if kind.price_source is PriceSource.ESTIMATE}

@@ -58,7 +58,6 @@ def test_it_adds_the_type_that_fits_and_simulate_agrees():
     answer = advise("--price-file prices.csv", only="types")
     assert (answer["verdict"], answer["changes"], answer["saving"]) == ("cheaper", ["add small"], 0.75)
     assert answer["reported_on"] == "held_out"
-    assert any("leave out 1 task" in note for note in answer["notes"])
     old, new = json.loads(run("simulate c.yaml c.advised.yaml t.csv --json"))
     assert [old["cost"], new["cost"]] == [answer[each]["whole"]["cost"] for each in ("present", "best")]
     run("validate c.advised.yaml")
@@ -252,3 +251,35 @@ def test_several_processes_give_the_answer_of_one():
     write(BIG, hourly())
     answer = advise("--price-file prices.csv --jobs 2", only="types")
     assert (answer["changes"], answer["saving"]) == (["add small"], 0.75)
+
+
+@pytest.mark.parametrize("limit", ["max_workers: 1", "max_hourly_cost: 5", "max_resources: {CPU: 17}"])
+def test_no_minimum_takes_the_room_that_another_type_needs(limit):
+    tasks = [(300 + 900 * number, 600, 4) for number in range(4)]
+    write(f"{BIG}\n  gpu: {{resources: {{CPU: 2, GPU: 1}}, price: 2}}", tasks, f"idle_timeout: 1m\n{limit}")
+    answer = advise("--wait 1s", only="minimums")
+    assert answer["verdict"] == "wait-not-met" and any("no room for a node of gpu" in each for each in answer["notes"])
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(600, ["set min_workers of long to 0"]), (4000, [])])
+def test_no_task_is_moved_to_a_job_whose_wall_time_would_kill_it(seconds, expected):
+    short = "short: {resources: {CPU: 4}, price: 1}"
+    long = "long: {resources: {CPU: 16}, price: 12, min_workers: 1, node_config: {walltime: 7d}}"
+    tasks = [(600 + 7200 * number, seconds, 4) for number in range(4)]
+    write(f"{short}\n  {long}", tasks, "idle_timeout: 1m\nprovider: {type: slurm, walltime: 1h}")
+    assert advise("--wait 2m", only="minimums")["changes"] == expected
+
+
+def test_a_minimum_that_both_configs_keep_is_billed_for_the_same_time():
+    write(f"{BIG}\n  floor: {{resources: {{CPU: 1}}, price: 36, min_workers: 1}}", hourly(1), "idle_timeout: 1h")
+    answer = advise("--wait 2m", only="idle-timeout")
+    old, new = (answer[each]["whole"]["cost"] for each in ("present", "best"))
+    assert old - new == pytest.approx(3.54, abs=0.01)
+    assert "the two bills cover different times" in run("simulate c.yaml c.advised.yaml t.csv")
+    assert "different times" not in run("simulate c.yaml c.advised.yaml t.csv --until 2h")
+
+
+def test_the_first_line_says_that_tasks_are_left_out_and_the_new_config_where_its_prices_are_from():
+    write(BIG, [*hourly(), (9, 9, 99)])
+    assert "leave out 1 task" in advise("--price-file prices.csv", only="types")["summary"]
+    assert "# - set price_file to prices.csv" in Path("c.advised.yaml").read_text()
