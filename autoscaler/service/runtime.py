@@ -120,6 +120,8 @@ class Service:
             self._recorder = stack.enter_context(closing(Recorder(self._record)))
         ledger = Ledger.copy_of(self.folder.ledger) if self._dry_run else Ledger(self.folder.ledger)
         stack.callback(ledger.close)
+        if self._record and self._dry_run and ledger.fact("owner"):
+            log.warning("a dry run does not see the real loop's requests change; to record those, give it --record")
         claim_for_cluster(ledger, config, self.folder)
         token, server = own_folder.token(), self._listen(ledger)
         stack.callback(server.close)

@@ -84,8 +84,9 @@ def test_a_dry_run_beside_the_real_loop_shows_an_edit_and_changes_nothing(tmp_pa
         real.wait_for(lambda: real.types("ready"))
         real.wait_ticks(2)
         before = files()
-        with running_loop(tmp_path, edited, "--dry-run") as dry:
+        with running_loop(tmp_path, edited, "--dry-run", "--record", tmp_path / "demand.jsonl") as dry:
             dry.wait_for(lambda: "would launch 2 x s" in dry.log())
+            assert "does not see the real loop's requests change" in dry.log()
             (entry,) = (each for each in running_loops() if each.dry_run)
             Connection(entry.address, entry.token()).call("DELETE", "/v1/requests/a")
             assert json.loads(cli("status", "--json").out)["dry_run"] is False

@@ -185,3 +185,10 @@ def test_each_provider_gets_its_own_regions_prices(load):
     own = {**SIZE, "price": 0, "provider": "here"}
     config = load(text, types={**types, "own": own}, providers={"here": {"type": "local"}, **regions})
     assert [kind.price for kind in config.types] == [0.526, 0.587, 0]
+
+
+@pytest.mark.parametrize(("entry", "is_warned"), [({}, True), ({"resources": {"GPU": 1}}, False)])
+def test_a_gpu_type_in_a_table_with_no_gpus_is_warned_of(load, entry, is_warned):
+    table = "API Name,Instance Memory,vCPUs,On Demand\ng5.4xlarge,64 GiB,16,1.624\nm5.large,8 GiB,2,0.096\n"
+    config = load(table, types={"m5.large": {}, "g5.4xlarge": entry}, provider={"type": "aws", "region": "us-east-1"})
+    assert any("gives g5.4xlarge no GPU" in each for each in resolve_types(config).warnings) is is_warned

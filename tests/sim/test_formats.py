@@ -334,3 +334,31 @@ def test_the_limit_on_size_is_for_what_a_compressed_file_holds(read, monkeypatch
     monkeypatch.setattr("autoscaler.sim.trace.MAX_TRACE_BYTES", 2**20)
     with pytest.raises(BadInput, match="over the limit of 1 MiB"):
         read(gzip.compress(b"\n" * 2**21))
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "mapped", "needs"),
+    [
+        ("JobID,Submit,Elapsed,NCPUS,NGPUS,Memory", "1,2024-06-23T12:00:00,01:00:00,4,2,32GiB", (), (4, 2, "32GiB")),
+        ("JobID,Submit,Elapsed,AllocCPUS,ReqMem,GPUs", "1,2024-06-23 12:00,01:00:00,4,8Gi,2", (), (4, 2, "8GiB")),
+        ("task_id,submit,duration,realtime,cpus,memory", "1,2024-05-03 14:00,3h 10m,1h,4,8 GB", (), (4, 0, "8GB")),
+        ("submit,realtime,%cpu,peak_rss", "2024-05-03 14:00,1h,750.0%,1 GB", ("CPU=%cpu:percent",), (7.5, 0, 0)),
+        ("SUBMIT_TIME,RUN_TIME,SLOTS", "1620000000,3600 second(s),4", (), (4, 0, 0)),
+        ("QDate,RemoteWallClockTime,RequestCpus,RequestGpus", "1620000000,3600.0,4,undefined", (), (4, 0, 0)),
+        (
+            "qtime,resources_used.walltime,resources_used.mem,Resource_List.mem,Resource_List.ncpus,Resource_List.ngpus",
+            "1620000000,01:00:00,1024kb,8gb,4,1",
+            (),
+            (4, 1, "8GB"),
+        ),
+    ],
+)
+def test_tables_that_other_schedulers_export(read, header, row, mapped, needs):
+    expected = shape(**{name: amount for name, amount in zip(("CPU", "GPU", "memory"), needs, strict=True) if amount})
+    assert facts(read(f"{header}\n{row}\n", *mapped)) == [(0, 3600, 1, expected)]
+
+
+def test_a_grid_engine_request_that_is_not_understood_is_named(read):
+    workload = read(GRID_ENGINE_JSON.replace("h_vmem=2G", "mem_per_core=1G,h_stack=8M,arch=lx,scratch=10G"))
+    assert workload.tasks[0].shape == shape(CPU=4, memory="4GiB", GPU=1)
+    assert "no type has scratch, so" in said(workload)

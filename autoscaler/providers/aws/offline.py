@@ -3,13 +3,14 @@
 import contextlib
 import math
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from autoscaler.config.cluster import Config
 from autoscaler.config.prices import PriceRow, read_price_file
 from autoscaler.control.ports.provider import Resolved
-from autoscaler.model.amounts import CPU
+from autoscaler.model.amounts import CPU, GPU
 from autoscaler.providers.aws import catalogue
 from autoscaler.providers.aws.cache import Cache
 from autoscaler.providers.aws.catalogue import DEFAULT_SUBNETS, HARDWARE, SOLD_IN, SUBNETS, Entry, Place
@@ -48,7 +49,9 @@ def resolve_offline(config: Config) -> Resolved:
         replace(completer.completed(entry, places), sized_by_file=entry.ec2_type not in cached)
         for entry, places in placed
     )
-    return Resolved(types, (*unsized.values(), *oversize, *completer.warnings()), unsized)
+    return Resolved(
+        types, (*unsized.values(), *oversize, *_missing_gpus(entries, cached), *completer.warnings()), unsized
+    )
 
 
 def known_machines(config: Config) -> dict[str, tuple[Hardware, float]]:
@@ -58,6 +61,18 @@ def known_machines(config: Config) -> dict[str, tuple[Hardware, float]]:
     hardware = _from_rows(rows) | catalogue.cached_hardware(cache, cache.values(HARDWARE))
     prices = cache.values(catalogue.ON_DEMAND) | {name: row.price for name, row in rows.items()}
     return {name: (each, prices.get(name) or 0.0) for name, each in hardware.items()}
+
+
+def _missing_gpus(entries: Sequence[Entry], looked_up: Collection[str]) -> list[str]:
+    """Some exports have no column for GPUs. EC2's G and P families all have them."""
+    names = [
+        entry.ec2_type
+        for entry in entries
+        if re.match("(g|gr|p)[0-9]", entry.ec2_type) and entry.ec2_type not in looked_up
+        if entry.hardware and GPU not in {*entry.hardware.nominal, *entry.kind.declared}
+    ]
+    remedy = "add a column `gpus`, declare its resources, or run `autoscaler validate --online` once"
+    return [f"the price file gives {name} no GPU; {remedy}" for name in names[:1]]
 
 
 class _Zones:

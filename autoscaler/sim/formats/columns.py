@@ -42,8 +42,10 @@ PARTS = {name: Decimal("0.001") for name in ("m", "milli", "millis", "millicores
 _SIZE_UNIT = re.compile(r"([kmgt]i?b?|b)(?:ytes)?")
 # Where a table has several names of one role, the earliest here is taken.
 _NAMES = {
-    SUBMIT: "submit submitted submission qsub arrival arrived arrive creation created create queued enqueued release",
-    DURATION: "duration runtime run elapsed execution exec wallclock ruwallclock walltimeused",
+    SUBMIT: "submit submitted submission qsub arrival arrived arrive creation created create queued enqueued release"
+    " qtime qdate",
+    DURATION: "duration runtime run elapsed execution exec wallclock ruwallclock walltimeused"
+    " resourcesusedwalltime remotewallclock",
     START: "start started starting begin scheduled",
     END: "end ended finish finished completion completed stop stopped terminated deletion deleted",
 }
@@ -54,9 +56,9 @@ _RESOURCES = {
     **dict.fromkeys(("procs", "nprocs", "processors", "slots"), CPU),
     **dict.fromkeys(("gpu", "gpus", "ngpu", "ngpus", "nvidiacomgpu"), GPU),
     **dict.fromkeys(("memory", "mem", "ram"), MEMORY),
-    **dict.fromkeys(("nodes", "nnodes", "hosts", "nhosts"), NODES),
+    **dict.fromkeys(("nodes", "nnodes", "nodect", "hosts", "nhosts"), NODES),
 }
-_ONLY_NEXTFLOW_HAS = {"native_id", "%cpu", "peak_rss", "peak_vmem"}
+_BESIDE_NEXTFLOWS_REALTIME = {"task_id", "hash", "native_id", "%cpu", "peak_rss", "peak_vmem"}
 _LIKELY_WORDS = {
     "count": {"worker", "workers", "inst", "instances", "replicas", "parallelism"},
     MEMORY: {"mem", "memory", "ram", "rss"},
@@ -67,7 +69,7 @@ MAY_BE_THE_LIMIT = 100  # the rank of a wall time, which is often what was asked
 _COUNT_WORDS = ("num", "n", "nb", "no", "number", "of", "count", "total", "resources", "size")
 _QUALIFIERS = {  # with their ranks
     **dict.fromkeys(("alloc", "allocated"), 2),
-    **dict.fromkeys(("req", "request", "requests", "requested", "required"), 3),
+    **dict.fromkeys(("req", "request", "requests", "requested", "required", "resource", "list"), 3),
     "used": 4,
 }
 
@@ -113,7 +115,7 @@ def parse_mapping(written: str) -> Mapped:
 def meanings(header: Sequence[str], mapped: Sequence[Mapped], declared: Collection[str]) -> dict[int, Column]:
     """By position, for the columns that are known. A `--column` that names none of them is left out."""
     found = {at: column for at, name in enumerate(header) if name and (column := guess(name, declared))}
-    if "realtime" in header and _ONLY_NEXTFLOW_HAS & {*header}:
+    if "realtime" in header and _BESIDE_NEXTFLOWS_REALTIME & {*header}:
         # Its `duration` includes the wait in the queue.
         found[header.index("realtime")] = Column(DURATION)
     if any(each.column.role == GPU for each in mapped):

@@ -22,7 +22,10 @@ _RECORD = re.compile(
 )
 _TIMES = ("submission_time", "start_time", "end_time")
 # Sites differ in which of these they use. The first that a job has is taken.
-_MEMORY = ("m_mem_free", "mem_free", "h_rss", "h_data", "mem", "memory", "virtual_free", "vf", "h_vmem", "s_vmem")
+_MEMORY = (
+    *("m_mem_free", "mem_free", "mem_per_core", "h_rss", "h_data"),
+    *("mem", "memory", "virtual_free", "vf", "h_vmem", "s_vmem"),
+)
 _GPUS = ("gpu", "gpus", "ngpus", "num_gpus", "gpu_card", "cuda")
 _ONE_HOST = re.compile(r"(?i)none|smp|shm|share|thread|\bomp|openmp|serial|local|single|multicore|onenode")
 _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?)([kKmMgGtT]?)")
@@ -91,4 +94,6 @@ def _totals(category: str, slots: int, declared: tuple[str, ...]) -> dict[str, i
         if value := asked.get(written, "").lower():
             count = {"true": "1", "false": "0"}.get(value, value)
             totals[name] = parse_amount(name, count) if count[0].isdigit() else UNIT
-    return totals
+    # No type has these, so they are only named in a warning. Limits such as h_rt hold nothing.
+    unknown = asked.keys() - {*_MEMORY, *_GPUS, *declared} if declared else ()
+    return totals | {name: UNIT for name in unknown if _SIZE.fullmatch(asked[name]) and name[:2] not in ("h_", "s_")}

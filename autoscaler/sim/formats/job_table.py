@@ -44,7 +44,7 @@ _DESCRIPTIVE = re.compile(
 _LIST_OF_AMOUNTS = re.compile(r"[0-9][A-Za-z]{1,2},[0-9]")
 _AMOUNT = re.compile(r"[-+]?[.,]?[0-9][0-9.,' ]{0,40}[A-Za-z]{0,3}")
 _YES_OR_NO = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
-_NO_VALUE = ("", "-", "-1", "-1.0", "na", "n/a", "nan", "nat", "null", "none", "<none>", "unknown", "\\n")
+_NO_VALUE = ("", "-", "-1", "-1.0", "na", "n/a", "nan", "nat", "null", "none", "<none>", "unknown", "undefined", "\\n")
 _SUM = re.compile(r"(?i)(?:grand |sub-?)?(?:totals?|sum|summe|gesamt|somme|suma|totale|totaal|average|mean)\b.{0,30}")
 _STEP = re.compile(r"[0-9][0-9_+]*\.(?:batch|extern|interactive)")
 _MOST_NAMED = 8
@@ -287,13 +287,14 @@ class _Reader:
 def _parse_duration(unit: Decimal | None, text: str) -> float:
     if unit and unit != 1 and len(text) < 60 and re.fullmatch(NUMBER, text):
         return parse_duration(Decimal(text.replace("_", "")) * unit)
-    return parse_seconds(text)
+    return parse_seconds(text.removesuffix(" second(s)"))  # as LSF writes it
 
 
 def _parse_amount(column: Column, name: str, text: str) -> int:
     role, unit = column.role, column.unit
     if role == CPU and text.endswith("m"):  # as Kubernetes writes thousandths
         text, unit = text[:-1], "m"
+    text = text.removesuffix("%") if unit == "percent" else text
     if len(text) > 60 or not re.fullmatch(NUMBER, text):
         return parse_amount(role, text)
     if role != MEMORY:

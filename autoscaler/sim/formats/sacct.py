@@ -10,6 +10,7 @@ from autoscaler.config.table import Row, folded, numbered_lines, rows_under
 from autoscaler.model.amounts import CPU, GPU, MEMORY, UNIT, parse_amount
 from autoscaler.model.errors import BadInput, shown
 from autoscaler.model.values import parse_count, parse_duration
+from autoscaler.sim.formats.columns import GPU_SHARE, guess
 from autoscaler.sim.formats.jobs import NEVER_RAN, NOT_ENDED, STEP, Jobs
 from autoscaler.sim.moments import Timestamps, parse_offset, parse_seconds
 from autoscaler.sim.workload import Task, Workload
@@ -47,7 +48,15 @@ def is_sacct(header: Row) -> bool:
         names & {"ncpus", "nnodes", "exitcode"} and names & {"submit", "start", "elapsed"}
     )
     has_tres = any(folded(name) in _TRES for name in names)
-    return has_id or has_tres or bool(names & _ONLY_SACCT_HAS) or {"NCPUS", "Submit"} <= {*header.cells}
+    if has_tres or any(map(_is_added_resource, header.cells)):
+        return has_tres
+    return has_id or bool(names & _ONLY_SACCT_HAS) or {"NCPUS", "Submit"} <= {*header.cells}
+
+
+def _is_added_resource(name: str) -> bool:
+    """Such a column would be lost here, so its file is read as a table."""
+    column = guess(name, ())
+    return column is not None and column.role in (GPU, GPU_SHARE, MEMORY) and folded(name) != "reqmem"
 
 
 def read_sacct(text: str, header: Row, delimiter: str, jobs: Jobs, submit: str = "") -> Workload:
