@@ -120,7 +120,9 @@ class FakeCloud(Provider):
 
     def reclaim(self, machine_id, notice=120):
         machine = self.machines[machine_id]
-        machine.ends_at, machine.reclaimed = min(machine.ends_at, self.clock.now() + notice), True
+        # One that is shutting down does not come up again.
+        machine.reclaimed |= self.is_up(machine)
+        machine.ends_at = min(machine.ends_at, self.clock.now() + notice)
         if notice:
             self.pending_notices.append(Notice(machine_id, "spot interruption notice", machine.ends_at))
 
