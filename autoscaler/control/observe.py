@@ -84,7 +84,7 @@ def build_snapshot(state: ClusterState, calls: Calls) -> ClusterSnapshot:
         observation=members.observation if members.is_fresh else None,
         observed_at=members.observed_at,
         members=MappingProxyType(members.by_id),
-        blind_since=members.blind_since,
+        blind_for=None if members.blind_since is None else members.blind_for,
         sighted_since=members.sighted_since,
         adopted_can_join=members.adopted_can_join,
         requests=tuple(state.live_requests.values()),

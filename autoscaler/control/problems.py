@@ -33,7 +33,7 @@ PROBLEM_TOPICS = (
         "blocked",
     ),
 )
-_SLOW_AFTER, _STUCK_AFTER = 60.0, 900.0
+_SLOW_AFTER, _STUCK_AFTER, _LONGEST_TRIAL = 60.0, 900.0, 1800.0
 _MOST_LINES = 20
 
 
@@ -114,13 +114,20 @@ def _troubles(
     ]
     yield "unanswered", _about(unanswered, "launches have no answer, and count toward the limits meanwhile")
     stuck = [str(node) for node in fleet.in_state(State.TERMINATING) if now >= node.since + _STUCK_AFTER]
-    yield "stuck", _about(stuck, f"an instance still exists {format_duration(_STUCK_AFTER)} after it was terminated")
+    trials = (each for one in state.providers.values() for each in one.ownership.trials)
+    left = [each.id for each in trials if each.launched_at is not None and now >= each.launched_at + _LONGEST_TRIAL]
+    yield (
+        "stuck",
+        _about(stuck, f"an instance still exists {format_duration(_STUCK_AFTER)} after it was terminated")
+        or _about(left, f"an instance of `autoscaler trial` has run for {format_duration(_LONGEST_TRIAL)}"),
+    )
     disputed = [node for each in state.providers.values() for node in each.listing.disputed]
     yield "unlisted", _about(disputed, "the engine lists a node that the provider does not")
     overdue = now - min(_SLOW_AFTER, cluster.settings.silence_timeout / 2) if cluster.observation else -math.inf
     silent = [n for n in fleet.unsteady.values() if n.silent_since is not None and n.silent_since <= overdue]
     silent = [node for node in silent if node.state is State.READY and not node.leaving]
-    yield "silent", _about(list(map(str, silent)), "the engine no longer lists a node, which goes at silence_timeout")
+    names = [f"{node}{', unless it stays protected' * (node.id in cluster.protected)}" for node in silent]
+    yield "silent", _about(names, "the engine no longer lists a node, which goes at silence_timeout")
     adopted = [node_id for node_id, (_, gate) in decision.deferred.items() if gate is Gate.ADOPTED]
     yield (
         "adopted",

@@ -99,7 +99,7 @@ class ClusterSnapshot:
     observation: Observation | None  # None while the engine is silent
     observed_at: float | None
     members: Mapping[str, Member]  # as last observed
-    blind_since: float | None
+    blind_for: float | None  # how long the loop has watched the engine be silent
     sighted_since: float  # the end of the engine's last long silence
     adopted_can_join: bool  # one of the adopted nodes has
     requests: tuple[StoredRequest, ...]

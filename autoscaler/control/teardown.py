@@ -12,9 +12,10 @@ from autoscaler.control.records import ORDER_LIFETIME, Event, Node, OpenOrder, R
 from autoscaler.control.snapshot import LISTINGS_TO_CONFIRM
 from autoscaler.model.errors import AutoscalerError, describe_error
 from autoscaler.model.lifecycle import State
-from autoscaler.model.values import format_duration
+from autoscaler.model.values import format_duration, plural
 
 _POLL_EVERY, _CONFIRM_EVERY = 0.5, 0.1
+_CONFIRM_DOUBT_EVERY = 5.0  # a listing that lacks a node which nothing has ended may be wrong, and stay so for seconds
 _REVOKE_ATTEMPTS = 10
 
 
@@ -38,6 +39,7 @@ def terminate_all(
         key: min(started, node.created_at) for key, node in nodes.items() if node.state in (State.BOOTING, State.READY)
     }
     awaited |= {token: min(started, each.created_at + ORDER_LIFETIME) for token, each in orders.items()}
+    in_doubt = {key for key, node in nodes.items() if node.state not in (State.REQUESTED, State.TERMINATING)}
     deadline, pause, failing_since = now() + provider.listing_lag + 120, _POLL_EVERY, math.inf
     ended: dict[str, str] = {}  # the type of each
     empty_listings = 0
@@ -50,11 +52,15 @@ def terminate_all(
                 awaited.pop(each.token, None)
             awaited = {key: at for key, at in awaited.items() if now() < at + provider.listing_lag}
             alive = {each.id: each.type_name for each in listed if each.phase not in (Phase.ENDING, Phase.ENDED)}
+            in_doubt = (in_doubt - {each.id for each in listed}) | alive.keys()
             empty_listings = 0 if alive or awaited else empty_listings + 1
             if empty_listings == LISTINGS_TO_CONFIRM:
                 break
+            if empty_listings == 1 and in_doubt:
+                which = f"{plural(len(in_doubt), 'node')} on record, such as {min(in_doubt)}"
+                log.info("the provider does not list %s; looking again to be sure", which)
             if empty_listings:
-                sleep(_CONFIRM_EVERY)
+                sleep(_CONFIRM_DOUBT_EVERY if in_doubt else _CONFIRM_EVERY)
                 continue
             if awaited and pause == _POLL_EVERY:
                 log.info("waiting up to %s for new instances to be listed", format_duration(provider.listing_lag))
@@ -62,6 +68,7 @@ def terminate_all(
                 ended |= alive
                 problem = f"instances still exist, such as {min(alive)} ({len(alive):,} in all)"
                 provider.terminate(list(alive))
+                in_doubt -= alive.keys()
             failing_since = math.inf
         except Exception as error:
             problem, failing_since = describe_error(error), min(failing_since, now())

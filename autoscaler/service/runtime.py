@@ -5,7 +5,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -47,7 +47,10 @@ def config_reader(source: Path | Mapping[str, Any], now: Callable[[], float] = t
 def resumed_reader(path: Path, state_dir: Path | None) -> Callable[[], Config]:
     """The same for a loop that may have run before, and may be starting while the file is being saved."""
     watcher = _watcher(path, time.monotonic)
-    watcher.resume(StateFolder(watcher.current().settings.cluster_name, state_dir).path / "last-config")
+    folder = StateFolder(watcher.current().settings.cluster_name, state_dir)
+    # `down` finds a loop by its lock, and must find this one while it waits.
+    with folder.locked() if (copy := folder.path / "last-config").exists() else nullcontext():
+        watcher.resume(copy)
     return watcher.current
 
 

@@ -96,7 +96,8 @@ class Shutdown:
             if loop.config_file == source
         ]
         with ExitStack() as stack:
-            folders = [self._folder, *self._running]
+            by_path = {each.path.resolve(): each for each in (self._folder, *self._running)}
+            folders = [by_path[path] for path in sorted(by_path)]
             for folder in folders:
                 stack.enter_context(folder.being_ended())
             left += self._end_heads(self.cluster) if self.cluster else []

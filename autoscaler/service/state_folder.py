@@ -13,9 +13,11 @@ from pathlib import Path
 import psutil
 
 from autoscaler.client.discovery import make_private_folder, state_home
+from autoscaler.control.journal import log
 from autoscaler.model.errors import AutoscalerError, BadInput
 
 _SHARED_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "panfs", "ceph", "afs", "wekafs", "fuse.")
+_LONGEST_DOWN = 600.0
 
 
 class FolderInUse(AutoscalerError):
@@ -46,10 +48,16 @@ class StateFolder:
 
     @contextmanager
     def being_ended(self) -> Iterator[None]:
-        """Tells the loop that `down` is what stops it. A lock on the folder itself cannot outlast a killed `down`."""
+        """Tells the loop that `down` is what stops it. A lock on the folder itself cannot outlast a killed `down`.
+
+        Waits for any other `down`, which holds the loop's lock and would be taken for a loop.
+        """
+        deadline = time.monotonic() + _LONGEST_DOWN
+        if self.is_being_ended():
+            log.info("waiting for another `autoscaler down` to finish")
         with ExitStack() as stack:
-            with suppress(OSError):
-                fcntl.flock(stack.enter_context(self._opened()), fcntl.LOCK_SH | fcntl.LOCK_NB)
+            with suppress(OSError, AutoscalerError):
+                self._take(stack.enter_context(self._opened()), deadline)
             yield
 
     def is_being_ended(self) -> bool:

@@ -25,7 +25,8 @@ from autoscaler.service.state_folder import StateFolder
 _POLL_EVERY = 1.0
 _LOG_ARRIVES_WITHIN = 10.0
 _ENDS_ITSELF_AFTER = 3600
-_ALIVE = (Phase.PENDING, Phase.RUNNING)
+_GONE_WITHIN = 120.0
+_ALIVE, _OVER = (Phase.PENDING, Phase.RUNNING), (Phase.ENDING, Phase.ENDED)
 
 
 @dataclass(frozen=True)
@@ -189,4 +190,12 @@ class Trial:
         if self._ids:
             self._report.begin("terminate the node")
             self._provider.terminate(self._ids)
+            deadline = self._clock.now() + _GONE_WITHIN
+            while left := [
+                each.id for each in self._provider.list() if each.id in self._ids and each.phase not in _OVER
+            ]:
+                if self._clock.now() >= deadline:
+                    raise AutoscalerError(f"{left[0]} still exists after it was terminated; end it at the provider")
+                time.sleep(_POLL_EVERY)
+                self._provider.terminate(left)
             self._report.end()

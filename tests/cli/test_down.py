@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import signal
 import socket
+import subprocess
 import time
 from contextlib import closing
 from types import SimpleNamespace
@@ -19,7 +21,7 @@ from autoscaler.service.plugins import read_config, read_for_ending
 from autoscaler.service.shutdown import Shutdown
 from autoscaler.service.state_folder import FolderInUse, StateFolder
 from tests.support.ec2 import moto_server
-from tests.support.processes import autoscaler, running_loop, write_yaml
+from tests.support.processes import COMMAND, autoscaler, running_loop, wait_for, write_yaml
 
 LOCAL = {"provider": "local", "interval": 0.2, "available_instance_types": {"one": {"resources": {"CPU": 1}}}}
 
@@ -143,3 +145,32 @@ def test_a_pause_ends_with_the_cluster(tmp_path):
         Overrides(ledger).set_paused(True)
     Shutdown(config, folder.path).carry_out()
     assert not Overrides(Ledger.copy_of(folder.ledger)).paused
+
+
+def test_a_loop_that_still_waits_for_its_config_to_be_whole_is_stopped(tmp_path):
+    folder, path = StateFolder("default", tmp_path / "state"), write_yaml(tmp_path / "config.yaml", LOCAL)
+    folder.path.mkdir()
+    write_yaml(folder.path / "last-config", LOCAL | {"max_workers": 1})
+    with subprocess.Popen([*COMMAND, "run", path, "--state-dir", folder.path]) as loop:
+        try:
+            # Each touch starts the wait again.
+            wait_for(lambda: path.touch() or folder.holders(), timeout=30)
+            assert not folder.ledger.exists()
+            Shutdown(read_config(path), folder.path).carry_out()
+            assert loop.wait(60) is not None
+        finally:
+            loop.kill()
+
+
+def test_a_second_down_waits_for_the_first_and_does_not_take_it_for_a_loop(tmp_path):
+    folder, path = StateFolder("default", tmp_path / "state"), write_yaml(tmp_path / "config.yaml", LOCAL)
+    command, signals = [*COMMAND, "down", path, "--yes", "--state-dir", folder.path], []
+    usual = signal.signal(signal.SIGTERM, lambda *_: signals.append(1))
+    try:
+        with folder.locked(), folder.being_ended():
+            second = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+            assert "waiting for another `autoscaler down`" in second.stderr.readline()
+        second.communicate(timeout=60)
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    assert (second.returncode, signals) == (0, [])

@@ -4,6 +4,9 @@ import pytest
 
 from autoscaler.cli.steps import Steps
 from autoscaler.client.discovery import state_home
+from autoscaler.model.errors import AutoscalerError
+from autoscaler.service.plugins import read_config
+from autoscaler.service.trial import Trial
 from tests.support.processes import autoscaler, running_loop, write_yaml
 
 TYPES = {
@@ -71,3 +74,13 @@ def test_a_step_that_follows_an_unfinished_one_starts_its_own_line(capsys):
         steps.begin("terminate the node")
         steps.end(0)
     assert capsys.readouterr().out == "  set up ... \n  terminate the node ... 0s\n"
+
+
+def test_a_trial_fails_if_its_node_outlives_the_call_to_terminate_it(tmp_path, monkeypatch):
+    path = write_yaml(tmp_path / "config.yaml", CONFIG)
+    with monkeypatch.context() as patch:
+        patch.setattr("autoscaler.service.trial._GONE_WITHIN", 0.0, raising=False)
+        patch.setattr("autoscaler.providers.local.LocalProvider.terminate", lambda *_: None)
+        with pytest.raises(AutoscalerError, match="still exists"):
+            Trial(read_config(path), Steps()).run(None)
+    assert "terminated 1 instance" in autoscaler("down", path, "--yes").stdout

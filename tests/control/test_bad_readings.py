@@ -9,9 +9,10 @@ from autoscaler.control.ports.engine import Drain
 from autoscaler.control.ports.provider import Phase, Resolved
 from autoscaler.control.teardown import terminate_all
 from autoscaler.model.amounts import Resources
+from autoscaler.model.demand import Demand, Gang, Strategy
 from tests.support.chaos_faults import Crash
 from tests.support.fakes import FakeCloud
-from tests.support.world import World, failing, once, types
+from tests.support.world import World, failing, once, shape, types
 
 WEEK = 7 * 86400
 
@@ -435,3 +436,33 @@ def test_listings_that_may_lag_are_no_witnesses_beside_one_wrong_listing():
     world.loop.tick()  # the next listing follows the launch at once
     world.run_for(200)
     assert (world.log("lost"), world.cloud.launched) == ([], ["s"])
+
+
+def test_time_in_which_the_loop_was_frozen_does_not_count_toward_max_blind_time():
+    world = World(types(s={"min_workers": 1}), max_blind_time=300)
+    world.run_to(200)
+    world.engine.fault = failing("observe")
+    world.tick()
+    world.sleep(3600)
+    world.run_for(250)
+    assert world.alive() == ["s"] and "nothing is terminated before max_blind_time" in world.problems()
+    world.run_for(60)
+    assert world.alive() == []
+
+
+@pytest.mark.parametrize(("ticks", "ended"), [(1, []), (2, ["i-1"])])
+def test_one_listing_does_not_end_a_wall_time(ticks, ended):
+    world = five_under_a_request()
+    listing_is(world, lambda listing: [replace(listing[0], leave_by=0), *listing[1:]], ticks)
+    world.run_for(200)
+    assert world.cloud.terminated == ended
+
+
+@pytest.mark.parametrize("count", [-3, float("nan"), 0.5])
+@pytest.mark.parametrize("in_a_gang", [False, True])
+def test_an_impossible_count_is_the_engines_fault_and_stops_no_tick(count, in_a_gang):
+    world, gang = World(), Gang("g", Strategy.PACK, ((shape(CPU=1), count),))
+    world.engine_reports(**{"gangs": (gang,)} if in_a_gang else {"demand": (Demand(shape(CPU=1), count),)})
+    world.request(1, CPU=4)
+    world.run_to(100)
+    assert world.alive() == ["s"] and f"the engine is silent (it reported {count} bundles" in world.problems()

@@ -183,7 +183,7 @@ class TestWithNoEngine:
 
     def test_a_node_that_must_leave_waits_for_its_successor(self, world):
         world.listed_as(leave_by=0)
-        world.tick()
+        world.run_for(20)
         assert "not covered by other nodes yet" in explain(world.loop, "i-1")[0].summary
         assert world.alive() == ["s", "s"]
         world.run_for(60)
@@ -198,7 +198,7 @@ class TestWithNoEngine:
     def test_but_not_if_it_is_in_its_successors_way(self, world):
         world.edit(max_workers=1)
         world.listed_as(leave_by=0)
-        world.run_for(20)
+        world.run_for(40)
         assert (world.cloud.terminated, world.alive()) == (["i-1"], ["s"])
 
     def test_but_not_if_a_person_has_asked(self, world):

@@ -1,5 +1,7 @@
 """Guards that an ordinary run never meets."""
 
+import re
+
 import pytest
 
 from autoscaler.control.ports.engine import Drain
@@ -47,8 +49,15 @@ def test_the_node_of_a_trial_is_neither_adopted_nor_in_the_way():
     world = World(types(s={"min_workers": 1}))
     trial = world.stranger(TRIAL_OWNER)
     world.restart(adopt=True)
+    world.run_to(1700)
+    assert (len(world.loop.view.nodes), world.problems()) == (1, "")
     world.run_to(3000)
-    assert (trial in world.cloud.alive(), len(world.loop.view.nodes), world.problems()) == (True, 1, "")
+    assert trial in world.cloud.alive() and re.search(
+        f"`autoscaler trial` has run for 30m.*{trial.id}", world.problems()
+    )
+    world.cloud.terminate([trial.id])
+    world.tick()
+    assert world.problems() == ""
 
 
 def test_nothing_is_launched_before_the_first_listing():

@@ -173,6 +173,33 @@ class TestWithALease:
         together(10, world, other)
         assert len(world.alive()) == 4
 
+    @pytest.mark.parametrize("restarts", [False, True])
+    @pytest.mark.parametrize("by_down", [False, True])
+    def test_a_missing_lease_means_down_only_if_the_nodes_have_gone_too(self, world, restarts, by_down):
+        world.edit(types("s"))
+        world.request(2, CPU=4)
+        world.run_to(300)
+        world.cloud.lease = Lease()
+        world.cloud.terminate(list(world.cloud.machines) * by_down)
+        if restarts:
+            world.restart()
+        world.run_for(900)
+        assert (len(world.cloud.launched), len(world.requests.all())) == (2, 0 if by_down else 1)
+        assert world.loop.state.is_revoked is (by_down and not restarts)
+        if not by_down:
+            assert (world.alive(), world.problems(), bool(world.cloud.lease.holder)) == (["s", "s"], "", True)
+            world.restart()
+            world.run_for(30)
+            assert len(world.requests.all()) == 1
+
+    def test_a_revocation_counts_although_down_failed_to_end_the_nodes(self, world):
+        world.run_to(300)
+        revoke_lease(world.cloud)
+        world.tick()
+        world.cloud.lease = Lease()
+        world.run_for(60)
+        assert world.loop.state.is_revoked
+
     def test_a_revoked_loop_leaves_the_lease_free_and_stays_stopped_when_its_permission_goes(self, world):
         world.tick()
         revoke_lease(world.cloud)

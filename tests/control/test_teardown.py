@@ -45,12 +45,24 @@ def test_an_order_that_brought_nothing_is_waited_for_as_long_as_listings_may_lag
     assert (caplog.text.count("waiting up to 1m for new instances"), world.log("gone")) == (1, [])
 
 
-@pytest.mark.parametrize("times_out", [None, "before"])
-def test_an_old_record_is_not_waited_for(times_out):
+@pytest.mark.parametrize(("times_out", "seconds"), [(None, 10), ("before", 0.2)])
+def test_an_old_record_is_not_waited_for_as_long(times_out, seconds, caplog):
     world = just_launched(times_out)
     world.cloud.machines.clear()
     world.sleep(700)
-    assert tear_down(world) == ([], pytest.approx(0.2))
+    with caplog.at_level(logging.INFO, "autoscaler"):
+        assert tear_down(world) == ([], pytest.approx(seconds))
+    assert ("does not list 1 node on record, such as i-1" in caplog.text) is (times_out is None)
+
+
+@pytest.mark.parametrize("after_a_failed_call", [False, True])
+def test_a_few_seconds_of_empty_listings_do_not_hide_the_nodes_on_record(after_a_failed_call):
+    world = just_launched()
+    world.sleep(700)
+    world.cloud.fault = once(ConnectionError(), ("terminate", "before" * after_a_failed_call))
+    true_listing, start = world.cloud.list, world.clock.time + 0.1 * after_a_failed_call
+    world.cloud.list = lambda: [] if start <= world.clock.time < start + 8 else true_listing()
+    assert (tear_down(world)[0], world.alive()) == (["i-1"], [])
 
 
 def test_an_instance_that_outlasts_every_call_fails_it_and_stays_on_record():

@@ -37,7 +37,7 @@ def decide(
     cluster = chosen.cluster
     snapshot = idle_timeout.with_idle_timeouts(cluster, input_for_planner(cluster), timers)
     plan, memory = plan_without_doubtful(cluster, snapshot, memory, planner, timers)
-    shut = gates.on_launches(cluster, timers)
+    shut = gates.on_launches(cluster)
     is_any_open = any(not shut[name] and access.is_fresh for name, access in cluster.providers.items())
     may_optimise = is_any_open and cluster.observation is not None
     plan = provisioning.with_unusable_types(cluster, plan)

@@ -9,12 +9,12 @@ from autoscaler.model.lifecycle import SERVING
 _DESPITE_PROTECTION = (Reason.MANUAL, Reason.INTERRUPTED, Reason.BROKEN, Reason.BLIND)
 
 
-def is_blind_too_long(cluster: ClusterSnapshot, timers: Timers) -> bool:
+def is_blind_too_long(cluster: ClusterSnapshot) -> bool:
     limit = cluster.settings.max_blind_time
-    return limit is not None and cluster.blind_since is not None and timers.passed(cluster.blind_since + limit)
+    return limit is not None and cluster.blind_for is not None and cluster.blind_for >= limit
 
 
-def on_launches(cluster: ClusterSnapshot, timers: Timers) -> dict[str, Gate | None]:
+def on_launches(cluster: ClusterSnapshot) -> dict[str, Gate | None]:
     """By provider. At the start each waits for all, any of which may have nodes, or be the cheapest."""
     have_answered, found = all(each.has_answered for each in cluster.providers.values()), {}
     for name, access in cluster.providers.items():
@@ -22,7 +22,7 @@ def on_launches(cluster: ClusterSnapshot, timers: Timers) -> dict[str, Gate | No
             Gate.RIVAL: cluster.yields_to_rival,
             Gate.NO_LEASE: cluster.lacks_lease or access.lacks_lease,
             Gate.PAUSED: cluster.paused,
-            Gate.BLIND: is_blind_too_long(cluster, timers),
+            Gate.BLIND: is_blind_too_long(cluster),
             Gate.NOT_LISTED: not (access.is_listed and have_answered),
         }
         found[name] = next((gate for gate, is_shut in gates.items() if is_shut), None)

@@ -183,6 +183,10 @@ class ClusterState:
 
     def _heed_down(self) -> None:
         """Also where it ran while this loop did not, or a restart by a service would buy the fleet again."""
+        for each in self.providers.values():
+            since, listed_at = each.lease.missing_since, each.listing.listed_at
+            if since is not None and listed_at and listed_at[-1] >= since:
+                each.lease.explain_absence(any(one.listing.shows_old_nodes() for one in self.providers.values()))
         if not self.requests.all() and not self._requests_at_start:
             return
         with self._writing():

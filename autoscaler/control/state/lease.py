@@ -81,7 +81,8 @@ class LeaseState:
         self._fact = epoch_fact(provider)
         self._stored_epoch: str | None = ledger.fact(self._fact)
         self._seen, self._seen_since = Lease(), -math.inf
-        self._revoked_readings = 0
+        self._revoked_readings = self._missing_readings = 0
+        self.missing_since: float | None = None  # until it is known whether `down` removed it
         self.is_held, self.is_lacking, self.held_since = False, is_kept, math.inf
         self.has_answered = not is_kept
         self.failing_since: float | None = None
@@ -90,7 +91,7 @@ class LeaseState:
 
     @property
     def is_revoked(self) -> bool:
-        return self._revoked_readings > 1
+        return self._revoked_readings > 1 and self.missing_since is None
 
     @property
     def is_anothers(self) -> bool:
@@ -124,16 +125,15 @@ class LeaseState:
             if lease != self._seen:
                 self._seen, self._seen_since = lease, self._timers.now
             self._epoch = self._epoch or lease.epoch
-            self._revoked_readings = self._revoked_readings + 1 if lease.epoch != self._epoch else 0
             self.is_held = lease.holder == self.holder
+            self._notice_revocation(lease, result.started_at)
             self.held_since = min(self.held_since, result.started_at) if self.is_held else math.inf
             self._forced = self._forced and not self.is_held
             has_held = lease.epoch == self._stored_epoch
             self._is_displaced = not self.is_held and (self._is_displaced or (has_held and self.is_anothers))
-            if self.is_held and lease.epoch != self._stored_epoch:
-                self.was_revoked = self._stored_epoch is not None
-                self._stored_epoch = self._journal.rows["facts", self._fact] = lease.epoch
-            if self._revoked_readings:
+            if self._revoked_readings and self._revoked_readings == self._missing_readings:
+                trouble = "the cluster's lease is gone, as after `down`; with no nodes left, this loop stops"
+            elif self._revoked_readings:
                 trouble = "`autoscaler down` has revoked the cluster's lease, so this loop stops"
             elif not self.is_held:
                 trouble = (
@@ -143,3 +143,29 @@ class LeaseState:
         self.is_lacking = trouble is not None
         key = f"{error is None} {self._revoked_readings > 0}"
         self._journal.trouble("lease", trouble, key, resolved="this loop may act again")
+
+    def explain_absence(self, nodes_survive: bool) -> None:
+        """`down` removes the lease only once no instance is left, so with nodes still running something else did."""
+        self.missing_since = None
+        if nodes_survive:
+            self._journal.record("lease", "", "the cluster's lease was deleted, and is taken again", warning=True)
+            self._epoch, self._stored_epoch = self._epoch if self.is_held else "", None
+            self._revoked_readings = self._missing_readings = 0
+        self._store_epoch()
+
+    def _notice_revocation(self, lease: Lease, asked_at: float) -> None:
+        is_revoked = lease.epoch != self._epoch
+        self._revoked_readings = self._revoked_readings + 1 if is_revoked else 0
+        self._missing_readings = self._missing_readings + 1 if is_revoked and not lease.epoch else 0
+        is_written_anew = self.is_held and lease.serial == 1 and self._stored_epoch not in (None, lease.epoch)
+        if is_written_anew or self._missing_readings == self._revoked_readings == 2:
+            self.missing_since = asked_at if self.missing_since is None else self.missing_since
+        elif is_revoked and lease.epoch:
+            self.missing_since = None
+        if self.missing_since is None:
+            self._store_epoch()
+
+    def _store_epoch(self) -> None:
+        if self.is_held and self._epoch != self._stored_epoch:
+            self.was_revoked = self._stored_epoch is not None
+            self._stored_epoch = self._journal.rows["facts", self._fact] = self._epoch

@@ -44,6 +44,7 @@ class Listing:
         self._arrived: list[tuple[Sequence[Instance], float]] = []
         self.failing_since: float | None = None
         self._suspects: dict[str, Instance] = {}  # that the last listing was the first to call broken or over
+        self._expiring: set[str] = set()  # that it showed near their wall time, which takes two listings too
         self._missing: dict[str, tuple[float, int]] = {}  # since when, and from how many listings
         self._ended_at: dict[str, float] = {}  # a lagging listing may show these once more
         self._notices: dict[str, tuple[Notice, float]] = {}
@@ -53,6 +54,10 @@ class Listing:
     def is_fresh(self) -> bool:
         limit = max(STALE_AFTER, 3 * self._catalogue.config.settings.interval)
         return bool(self.listed_at) and self.failing_since is None and self._timers.now - self.listed_at[-1] <= limit
+
+    def shows_old_nodes(self) -> bool:
+        nodes = (node for node in self._fleet.nodes.values() if node.provider == self._provider)
+        return any(node.settled and node.running and node.id not in self._missing for node in nodes)
 
     def listed(self, result: Result) -> None:
         self._arrived += [] if result.error else [(tuple(result.value), result.started_at)]
@@ -80,7 +85,7 @@ class Listing:
                 self._reclaimed(self._fleet.nodes[node_id])
             if node or self._timers.now > arrived_at + _REMEMBER_ENDED:
                 del self._notices[node_id]
-        if self.failing_since is not None or self._suspects or self._missing:
+        if self.failing_since is not None or self._suspects or self._missing or self._expiring:
             self._timers.look_again()
 
     def _take(self, instances: Sequence[Instance], asked_at: float) -> None:
@@ -88,7 +93,7 @@ class Listing:
         instances = instances if is_alone else self._own_among(instances)
         self.listed_at = (*self.listed_at, asked_at)[-LISTINGS_TO_CONFIRM:]
         ours = self._ownership.ours_among(instances, nodes)
-        suspects, self._suspects = self._suspects, {}
+        suspects, self._suspects, expiring, self._expiring = self._suspects, {}, self._expiring, set()
         for instance in ours.values():
             node = nodes.get(instance.id) or self._take_in(instance)
             if node is None:
@@ -103,7 +108,9 @@ class Listing:
             if not is_running and instance.phase is not Phase.PENDING:
                 self._over(node, instance, suspects.get(node.id))
             elif instance.leave_by is not None and self._timers.passed(instance.leave_by):
-                self._interrupt(node, "its wall time is running out", instance.ends_at)
+                self._expiring.add(node.id)
+                if node.id in expiring:
+                    self._interrupt(node, "its wall time is running out", instance.ends_at)
         missing, self._missing, self.disputed = self._missing, {}, []
         absent = [node for key, node in nodes.items() if key not in ours and node.state is not State.REQUESTED]
         absent = [node for node in absent if node.provider == self._provider]

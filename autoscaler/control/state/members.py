@@ -11,13 +11,14 @@ from autoscaler.control.state.usage import UsageHistory
 from autoscaler.control.timers import Timers
 from autoscaler.model.amounts import CPU, MEMORY, Resources
 from autoscaler.model.catalogue import InstanceType
-from autoscaler.model.errors import describe_error
+from autoscaler.model.errors import AutoscalerError, describe_error
 from autoscaler.model.lifecycle import NodeEvent, State
 from autoscaler.model.values import format_duration, format_price, plural
 
 STALE_AFTER = 30.0
 LONG_SILENCE = 300.0  # after which nodes may have worked unseen, so that their clocks start over
 REMIND_EVERY = 900.0
+_LONGEST_TICK = 10.0
 
 
 class Members:
@@ -38,6 +39,7 @@ class Members:
         self.by_id: dict[str, Member] = {}  # replaced, never changed
         self.observed_at: float | None = None
         self.blind_since: float | None = None
+        self.blind_for, self._judged_at = 0.0, timers.now  # without the time in which the loop itself stood still
         self.sighted_since = self._started_at = timers.now
         self.is_fresh = engine is None
         self.adopted_can_join = any(_is_adopted(node) and node.joined_at is not None for node in fleet.nodes.values())
@@ -47,6 +49,7 @@ class Members:
     def observed(self, result: Result) -> None:
         self._failure = describe_error(result.error) if result.error else None
         if result.error is None:
+            _check_counts(result.value)
             self.by_id = {member.id: member for member in result.value.members}
             self.observation, self.observed_at = result.value, result.started_at
             self._journal.notes("engine-warning", self.observation.warnings)
@@ -91,12 +94,15 @@ class Members:
         fleet, now, cause = self._fleet, self._timers.now, self._why_silent()
         self.is_fresh = cause is None and self.observed_at is not None
         gap = 0.0 if self.blind_since is None else now - self.blind_since
+        step = min(now - self._judged_at, max(_LONGEST_TICK, 3 * self._catalogue.config.settings.interval))
+        self.blind_for, self._judged_at = 0.0 if self.blind_since is None else self.blind_for + step, now
         if cause is not None:
             self.blind_since = now if self.blind_since is None else self.blind_since
             self._timers.look_again()
             lasting = f" for {format_duration(gap)}" if gap >= REMIND_EVERY else ""
+            until = "" if self._catalogue.config.settings.max_blind_time is None else " before max_blind_time"
             message = (
-                f"the engine is silent{lasting} ({cause}), so nothing is terminated; "
+                f"the engine is silent{lasting} ({cause}), so nothing is terminated{until}; "
                 f"meanwhile it costs {format_price(fleet.hourly_cost)} to keep {plural(len(fleet.nodes), 'node')}"
             )
             self._journal.trouble("engine", message, str(gap // REMIND_EVERY if fleet.nodes else 0.0))
@@ -160,6 +166,13 @@ class Members:
         cause = f"joined with {total}, short of {', '.join(lacking)}"
         self._availability.failed(node, cause)
         self._fleet.findings.setdefault(node.id, Why(Reason.UNDERSIZED, cause))
+
+
+def _check_counts(observation: Observation) -> None:
+    in_gangs = (count for gang in observation.gangs for _, count in gang.bundles)
+    for count in (*(each.count for each in observation.demand), *in_gangs):
+        if not (count >= 0 and count % 1 == 0):
+            raise AutoscalerError(f"it reported {count} bundles of one shape")
 
 
 def _lacking(node_type: InstanceType, total: Resources) -> list[str]:

@@ -21,6 +21,7 @@ class Ownership:
         self._outranked = self._unrivalled = 0  # listings in a row
         self.conflict: str | None = None
         self.yields = False
+        self.trials: list[Instance] = []
 
     @property
     def must_make_way(self) -> bool:
@@ -28,7 +29,9 @@ class Ownership:
 
     def ours_among(self, instances: Sequence[Instance], nodes: Mapping[str, Node]) -> dict[str, Instance]:
         owners = self.owners
-        others = [each for each in instances if each.owner not in owners and each.owner != TRIAL_OWNER]
+        others = [each for each in instances if each.owner not in owners]
+        self.trials = [each for each in others if each.owner == TRIAL_OWNER and each.phase is Phase.RUNNING]
+        others = [each for each in others if each.owner != TRIAL_OWNER]
         known = {each.id: each for each in others if each.id in nodes and nodes[each.id].token == each.token}
         rivals = [each for each in others if each.id not in known and each.phase not in _OVER]
         self._adopting_listings -= 1

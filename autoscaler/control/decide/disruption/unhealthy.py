@@ -54,7 +54,7 @@ def busy_again(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]
 
 def overdue(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
     settings, silence = cluster.settings, cluster.settings.silence_timeout
-    if is_blind_too_long(cluster, timers):
+    if is_blind_too_long(cluster):
         why = Why(Reason.BLIND, "the engine has been silent for max_blind_time")
         ending = (node for node in cluster.nodes.values() if node.state not in (State.REQUESTED, State.TERMINATING))
         yield from (Disruption(node.id, Action.TERMINATE, why) for node in ending)
