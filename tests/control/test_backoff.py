@@ -114,3 +114,23 @@ def test_a_warning_cordons_an_undersized_node():
     world.cloud.reclaim("i-1")
     world.tick()
     assert world.cloud.machines["i-1"].cordoned
+
+
+def test_each_further_failing_type_doubles_the_pause_that_they_share():
+    catalogue = {name: {"resources": {name: 1}, "price": 1} for name in "abcd"}
+    world = World(catalogue, interval=10)
+    for name in catalogue:
+        world.submit(**{name: 1})
+    fail_a_wave(world)
+    world.run_for(80)
+    assert len(world.cloud.launched) == 4
+    world.run_for(20)
+    assert len(world.cloud.launched) == 5
+
+
+def test_a_node_that_joins_ends_its_types_back_off_before_it_has_settled():
+    world = World(interval=10, settle_time=600)
+    world.submit(3, CPU=4)
+    fail_a_wave(world)
+    world.run_for(150)
+    assert world.alive() == ["s"] * 3

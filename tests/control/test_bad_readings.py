@@ -466,3 +466,14 @@ def test_an_impossible_count_is_the_engines_fault_and_stops_no_tick(count, in_a_
     world.request(1, CPU=4)
     world.run_to(100)
     assert world.alive() == ["s"] and f"the engine is silent (it reported {count} bundles" in world.problems()
+
+
+def test_a_busy_node_that_the_engine_lists_again_is_no_longer_silent():
+    world = World()
+    world.submit(CPU=4)
+    world.run_to(200)
+    world.engine_reports(members=())
+    world.tick()
+    del world.engine.observe
+    world.run_for(900)
+    assert (world.engine.drain_calls, world.problems()) == ([], "")

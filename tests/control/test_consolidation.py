@@ -1,6 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
-from autoscaler.control.decide import savings
+from autoscaler.control.decide import decide, savings
 from autoscaler.control.records import Reason
 from autoscaler.model.catalogue import Market
 from autoscaler.sim.cloud import Conditions, StockLimit
@@ -137,6 +139,20 @@ class TestTwoNodesThatBecomeThin:
             machine.tasks[0].shape = shape(CPU=1)
         world.run_for(400)
         assert len(self.cordoned(world)) <= world.config.settings.consolidation.max_nodes
+
+    def test_nothing_moves_while_work_waits_at_a_limit(self, world):
+        world.edit(types("s", g1={"max_workers": 0}, g4={"max_workers": 1}), max_hourly_cost=1)
+        world.submit(GPU=1)
+        world.run_for(200)
+        assert world.loop.view.decision.memory.savings and world.log("retire") == []
+
+    def test_a_saving_goes_with_its_node(self, world):
+        world.edit(consolidation={"enabled": False})
+        world.run_for(100)
+        saving, other = world.loop.view.decision.memory.savings
+        others = {key: node for key, node in world.loop.view.cluster.nodes.items() if key not in saving.node_ids}
+        cluster = replace(world.loop.view.cluster, nodes=others, unsteady={})
+        assert decide(cluster, world.loop.view.decision.memory, savings.planning.plan).memory.savings == (other,)
 
     def test_nothing_moves_while_the_provider_cannot_list(self, world):
         world.cloud.fault = failing("list")

@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from autoscaler.control.ports.clock import VirtualClock
+from autoscaler.control.ports.provider import Resolved
 from autoscaler.service.runtime import config_reader
 from tests.support.world import World, types
 
@@ -188,3 +189,20 @@ def test_a_rollout_with_no_room_under_the_limit_says_so():
     world.run_to(1000)
     assert images(world) == [None]
     assert "max_workers of 1 is reached" in world.log("rollout")[0]
+
+
+def test_an_outdated_node_counts_toward_max_replacing_until_it_has_gone():
+    world = World(types(s={"min_workers": 3}), max_replacing=1)
+    world.cloud.shutdown = 200
+    world.run_to(100)
+    world.edit(types(s={"min_workers": 3, **NEW_IMAGE}))
+    sizes = []
+    world.run_to(1500, each=lambda: sizes.append(len(world.alive())))
+    assert (max(sizes), images(world)) == (4, ["new"] * 3)
+
+
+def test_the_provider_is_asked_about_the_types_only_every_quarter_of_an_hour():
+    world, asked = World(interval=60), []
+    world.cloud.resolve = lambda config: asked.append(world.clock.time) or Resolved(config.types)
+    world.run_to(2000)
+    assert asked == [900, 1800]

@@ -200,3 +200,13 @@ def test_under_a_lowered_limit_no_working_node_goes_for_one_that_is_on_its_way(f
     world.edit(max_workers=2)
     world.run_for(400)
     assert [each.id for each in world.cloud.alive()] == ["i-1", "i-2"] and len(world.loop.view.nodes) == 2
+
+
+def test_a_node_near_its_wall_time_is_not_left_for_the_provider_to_end():
+    world = World(idle_timeout=3600)
+    world.submit(CPU=4, duration=10)
+    world.run_to(200)
+    world.listed_as(leave_by=200, ends_at=300)
+    world.run_to(230)
+    assert world.cloud.terminated == ["i-1"]
+    assert [event.kind for event in world.ledger.events(100) if event.warning] == ["retire"]

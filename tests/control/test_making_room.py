@@ -159,3 +159,11 @@ def test_a_node_that_lacks_a_new_resource_of_its_type_gives_way_under_that_types
     world.submit(GPU=1)
     world.run_for(140)
     assert (len(world.cloud.terminated), world.engine.pending) == (1, [])
+
+
+def test_no_node_goes_early_for_headroom():
+    world = at_the_limit(max_workers=2)
+    world.edit(headroom=[{"resources": {"GPU": 1}}])
+    world.submit(CPU=999)
+    world.run_for(600)
+    assert world.cloud.terminated == []

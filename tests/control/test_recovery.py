@@ -3,7 +3,7 @@
 import pytest
 
 from autoscaler.control.ledger import Ledger, LedgerError
-from autoscaler.control.ports.provider import NoStock
+from autoscaler.control.ports.provider import NoStock, Resolved
 from tests.support.chaos_faults import Crash
 from tests.support.world import TYPES, HangingCalls, World, once, types
 
@@ -246,3 +246,40 @@ def test_an_instance_beyond_what_was_ordered_is_counted():
     world.cloud.create(world.cloud.orders[0])
     world.tick()
     assert [node.id for node in world.loop.view.nodes] == ["i-1", "i-2"]
+
+
+def test_types_are_not_launched_while_the_provider_cannot_prepare_for_that():
+    def refuse(progress):
+        raise ConnectionError("no bucket")
+
+    world = World(types(s={"min_workers": 1}))
+    world.run_to(100)
+    world.edit(types(s={"min_workers": 2}))
+    world.restart()
+    world.cloud.before_launching = refuse
+    world.loop.before_launching(lambda *_: None)
+    assert "no bucket" in world.loop.state.catalogue.current.unusable["s"]
+    world.run_for(60)
+    assert world.alive() == ["s"]
+    del world.cloud.before_launching
+    world.run_for(60)
+    assert world.alive() == ["s", "s"]
+
+
+def test_a_type_that_was_never_resolved_keeps_its_node_and_its_place_in_the_catalogue():
+    world = World(types("s", "l"), engine=False)
+    world.request(1, CPU=4)
+    world.run_to(100)
+    world.cloud.resolve = lambda config: Resolved(config.types[1:], unusable={"s": "its subnet is gone"})
+    world.restart()
+    world.run_for(600)
+    assert ("s" in world.loop.view.cluster.catalogue.types, world.cloud.terminated) == (True, [])
+
+
+def test_an_instance_that_is_first_seen_while_it_ends_counts_until_it_has_gone():
+    world = World(types(s={"min_workers": 1}), max_workers=1)
+    world.cloud.shutdown, world.cloud.fault = 100, once(TimeoutError(), ("launch", "after"))
+    world.tick()
+    world.cloud.terminate(["i-1"])
+    world.run_for(30)
+    assert [(node.id, node.state) for node in world.loop.view.nodes] == [("i-1", "terminating")]

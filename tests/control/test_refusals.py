@@ -86,7 +86,7 @@ def test_a_quota_is_used_up_then_holds_back_its_whole_group_and_is_called_quota(
     world.run_to(55)
     assert world.alive() == ["s", "s", "x", "x"]
     reasons = {offer.type.name: offer.why_not for offer in world.loop.view.snapshot.types}
-    assert "quota" in reasons["l"]
+    assert "quota holds back standard" in reasons["l"]
     assert "stock" not in " ".join(world.log())
 
 

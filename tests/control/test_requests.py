@@ -136,3 +136,11 @@ def test_at_a_limit_a_request_can_be_replaced_and_none_can_be_added(limit, monke
     with pytest.raises(BadInput, match="the limit"):
         world.request(1, "c", CPU=1)
     assert list(world.requests.all()) == ["a", "b"]
+
+
+def test_a_request_is_impossible_only_if_no_type_holds_one_of_its_bundles():
+    world = World(max_workers=1)
+    world.request(2, "limited", CPU=4)
+    world.request(1, "too-large", CPU=99)
+    world.run_to(100)
+    assert (state_of(world, "limited"), state_of(world, "too-large")) == ("waiting", "impossible")

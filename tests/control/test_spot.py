@@ -335,6 +335,7 @@ class TestLosses:
         world.cloud.pending_notices = [Notice("i-1", "EC2 advises a rebalance", is_advice=True)]
         world.run_for(20)
         assert [each.order.offering.zone for each in world.cloud.alive()] == ["a", "b"]
+        assert "replacing i-1 early: EC2 advises a rebalance" in world.log("launch")[-1]
         assert not world.cloud.machines["i-1"].cordoned and "EC2 advises a rebalance" in world.log("advice")[0]
         world.run_for(600)
         assert ("i-1" in world.cloud.terminated, world.engine.finished, len(world.cloud.launched)) == (True, 1, 2)
@@ -417,3 +418,32 @@ def test_the_capacity_knows_of_zones_markets_and_max_resources():
 def test_a_limit_on_a_resource_that_no_type_has_gets_a_warning():
     (warning,) = World(max_resources={"GPUs": 8, "gpu": 8}).config.warnings
     assert warning.endswith("max_resources.GPUs: no type declares it (did you mean GPU?)")
+
+
+def test_a_node_is_not_moved_to_cheaper_on_demand_capacity_in_the_name_of_spot():
+    world = cluster(spot=False, entry={"min_workers": 1})
+    world.run_to(100)
+    offerings = (Offering(0.06, Market.SPOT, "a"), Offering(0.2, zone="a"), Offering(0.1, zone="b"))
+    world.cloud.resolve = lambda config: Resolved((replace(config.types[0], provider_offerings=offerings),))
+    world.run_to(2000)
+    assert len(world.cloud.launched) == 1
+
+
+def test_only_a_launch_of_spot_ends_the_wait_for_spot():
+    world = cluster(spot=False, spot_wait=60)
+    world.submit(CPU=4)
+    world.run_to(100)
+    world.submit(CPU=4)
+    world.tick()
+    assert markets(world) == {"on-demand": 2}
+
+
+def test_hours_of_work_that_was_kept_lower_what_a_loss_counts():
+    def surcharge(hours):
+        world = cluster(entry={"min_workers": 1}, interval=120)
+        world.run_to(hours * HOUR)
+        world.cloud.reclaim("i-1", notice=0)
+        world.run_for(400)
+        return world.loop.state.availability.losses.surcharge("s", Offering(0.06, Market.SPOT, "a"))
+
+    assert 1 < surcharge(2) < surcharge(0.2)
