@@ -210,3 +210,27 @@ def test_a_node_near_its_wall_time_is_not_left_for_the_provider_to_end():
     world.run_to(230)
     assert world.cloud.terminated == ["i-1"]
     assert [event.kind for event in world.ledger.events(100) if event.warning] == ["retire"]
+
+
+class TestAnEngineThatRefusesEveryDrain:
+    @pytest.fixture
+    def world(self):
+        world = World(idle_timeout=120, interval=20)
+        world.submit(CPU=4, duration=10)
+        world.engine.drain = lambda node_id: Drain.REFUSED
+        world.run_to(1500)
+        assert world.problems() == ""
+        return world
+
+    def test_a_node_that_is_reported_idle_all_the_while_is_a_problem_until_it_goes(self, world):
+        world.run_to(2400)
+        assert "i-1 (s) is reported idle, but the engine has refused to drain it for 30m" in world.problems()
+        world.run_for(600, each=lambda: world.problems() or pytest.fail("the problem comes and goes"))
+        del world.engine.drain
+        world.run_for(200)
+        assert (world.alive(), world.problems()) == ([], "")
+
+    def test_work_on_the_node_starts_the_count_again(self, world):
+        world.submit(CPU=4, duration=100)
+        world.run_to(3300)
+        assert (world.alive(), world.problems()) == (["s"], "")

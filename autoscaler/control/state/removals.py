@@ -12,8 +12,10 @@ from autoscaler.control.state.members import Members
 from autoscaler.control.timers import Timers
 from autoscaler.model.errors import describe_error
 from autoscaler.model.lifecycle import NodeEvent, State
+from autoscaler.model.values import format_duration
 
 ASK_AGAIN_AFTER_REFUSAL = 60.0
+LONGEST_REFUSAL = 1800.0  # of a node that is never seen busy
 TERMINATE_AGAIN_AFTER = 120.0
 TERMINATE_AGAIN_AFTER_ERROR = 15.0
 
@@ -31,6 +33,7 @@ class Removals:
         self._fleet, self._catalogue, self._availability = fleet, catalogue, availability
         self._members, self._journal, self._timers = members, journal, timers
         self.failed_drains: dict[str, str] = {}  # by node
+        self._first_refused_at: dict[str, float] = {}
         self.failed_cordons: dict[str, str] = {}
         self._failed_terminations: dict[str, str] = {}  # by provider
 
@@ -56,10 +59,11 @@ class Removals:
 
     def _forget_what_is_over(self, decision: Decision) -> None:
         nodes, members, plan = self._fleet.nodes, self._members.by_id, decision.plan
-        for node_id in list(self.failed_drains):
+        for node_id in {*self.failed_drains, *self._first_refused_at}:
             is_wanted = node_id in plan.placed or node_id in plan.kept or (node_id in members and members[node_id].busy)
             if node_id not in nodes or (nodes[node_id].state is not State.DRAINING and is_wanted):
-                del self.failed_drains[node_id]
+                self.failed_drains.pop(node_id, None)
+                self._first_refused_at.pop(node_id, None)
         self.failed_cordons = {key: cause for key, cause in self.failed_cordons.items() if key in nodes}
         if terminating := {node.provider for node in self._fleet.in_state(State.TERMINATING)}:
             self._timers.look_again()
@@ -92,6 +96,9 @@ class Removals:
             self.failed_drains.pop(node.id, None)
             if node.silent_since is not None:
                 self.failed_drains[node.id] = f"{node} is not listed by the engine, but it may hold work"
+            elif self._timers.now >= self._first_refused_at.setdefault(node.id, self._timers.now) + LONGEST_REFUSAL:
+                refused = f"the engine has refused to drain it for {format_duration(LONGEST_REFUSAL)}"
+                self.failed_drains[node.id] = f"{node} is reported idle, but {refused}"
             self._wait_before_next_drain(self._fleet.move(node, NodeEvent.KEPT))
             self._journal.record("keep", node.id, f"keep {node}: the engine refused the drain, as it holds work")
 
