@@ -48,9 +48,10 @@ class Gate(StrEnum):
     RIVAL = "another loop's instances carry this cluster's name"
     ENGINE_SILENT = "the engine is silent"
     LISTING_FAILS = "the provider cannot list its instances"
+    UNCONFIRMED = "an instance that only one listing has shown may not exist"
     JUST_REFUSED = "its last drain was refused a moment ago"
     UNCOVERED = "the requests are not covered by other nodes yet"
-    CORDON_IS_FINAL = "the engine cannot give work to a node again once it is cordoned"
+    CORDON_IS_FINAL = "the engine cannot call off a drain once it has been told of it"
     ADOPTED = "no adopted node has joined, so it may be running work that the engine cannot see"
 
 

@@ -71,6 +71,7 @@ class Access(NamedTuple):
     lacks_lease: bool
     is_listed: bool  # since the lease was taken: an earlier listing may lack what its last holder launched
     has_answered: bool  # since the start, if only with an error
+    has_unconfirmed: bool  # an instance with no record, that only one listing has shown
 
 
 class Usage(NamedTuple):

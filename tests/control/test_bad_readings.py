@@ -477,3 +477,17 @@ def test_a_busy_node_that_the_engine_lists_again_is_no_longer_silent():
     del world.engine.observe
     world.run_for(900)
     assert (world.engine.drain_calls, world.problems()) == ([], "")
+
+
+@pytest.mark.parametrize("engine", [True, False])
+def test_an_instance_that_only_one_listing_shows_pushes_no_node_over_a_limit(engine):
+    world = World(types("s"), max_workers=1, idle_timeout=3600, engine=engine)
+    world.request(1, CPU=4)
+    world.run_to(100)
+    world.requests.release("default")
+    (real,) = world.cloud.list()
+    world.cloud.list = lambda: [real, replace(real, id="long-gone", token="old")]
+    world.tick()
+    del world.cloud.list
+    world.run_for(900)
+    assert (world.alive(), world.states()) == (["s"], ["ready"])

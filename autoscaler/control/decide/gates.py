@@ -45,6 +45,8 @@ def on_disruption(
         Gate.ENGINE_SILENT: cluster.observation is None,
         Gate.PAUSED: cluster.paused and reason is not Reason.MANUAL,
         Gate.LISTING_FAILS: not access.is_fresh and reason not in ABSENT,
+        Gate.UNCONFIRMED: reason in (Reason.IDLE, Reason.OVER_LIMIT, Reason.MAKE_ROOM)
+        and any(each.has_unconfirmed for each in cluster.providers.values()),
         Gate.ADOPTED: reason is Reason.NOT_JOINED
         and node.bought.reason is Reason.ADOPTED
         and cluster.has_engine

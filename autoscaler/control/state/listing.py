@@ -41,6 +41,7 @@ class Listing:
         self.listed_at: tuple[float, ...] = ()
         self.just_gone: list[str] = []
         self.disputed: list[str] = []  # missing from the listings, and not from the engine
+        self.unconfirmed: set[str] = set()  # taken in with no record, and not listed as alive since
         self._arrived: list[tuple[Sequence[Instance], float]] = []
         self.failing_since: float | None = None
         self._suspects: dict[str, Instance] = {}  # that the last listing was the first to call broken or over
@@ -85,7 +86,7 @@ class Listing:
                 self._reclaimed(self._fleet.nodes[node_id])
             if node or self._timers.now > arrived_at + _REMEMBER_ENDED:
                 del self._notices[node_id]
-        if self.failing_since is not None or self._suspects or self._missing or self._expiring:
+        if self.failing_since is not None or self._suspects or self._missing or self._expiring or self.unconfirmed:
             self._timers.look_again()
 
     def _take(self, instances: Sequence[Instance], asked_at: float) -> None:
@@ -94,6 +95,12 @@ class Listing:
         self.listed_at = (*self.listed_at, asked_at)[-LISTINGS_TO_CONFIRM:]
         ours = self._ownership.ours_among(instances, nodes)
         suspects, self._suspects, expiring, self._expiring = self._suspects, {}, self._expiring, set()
+        self.unconfirmed = {
+            key
+            for key in self.unconfirmed
+            if key in nodes and nodes[key].state is not State.TERMINATING
+            if not (key in ours and ours[key].phase in (Phase.PENDING, running))
+        }
         for instance in ours.values():
             node = nodes.get(instance.id) or self._take_in(instance)
             if node is None:
@@ -157,6 +164,7 @@ class Listing:
             since=now,
         )
         self._journal.record("adopt", node.id, f"adopt {node}: it has this cluster's tags and no record", reason)
+        self.unconfirmed.add(node.id)
         return self._fleet.put(node)
 
     def _over(self, node: Node, instance: Instance, first: Instance | None) -> None:

@@ -18,7 +18,10 @@ class ProviderState:
         lease, listing = self.lease, self.listing
         is_listed = bool(listing.listed_at) and not (lease.is_held and listing.listed_at[-1] < lease.held_since)
         has_answered = (listing.listed_at or listing.failing_since is not None) and lease.has_answered
-        return Access(listing.listed_at, listing.is_fresh, listing.lag, lease.is_lacking, is_listed, bool(has_answered))
+        return Access(
+            *(listing.listed_at, listing.is_fresh, listing.lag, lease.is_lacking, is_listed),
+            *(bool(has_answered), bool(listing.unconfirmed)),
+        )
 
     def failing_since(self) -> float | None:
         times = (self.listing.failing_since, self.lease.failing_since)
