@@ -120,6 +120,11 @@ class Node(NamedTuple):
         """It exists: it is not only asked for, nor waiting in a batch queue."""
         return not self.queued and self.state is not State.REQUESTED
 
+    @property
+    def is_from_first_release(self) -> bool:
+        """Or adopted, and so perhaps. An upgrade replaces no node, so a new reason to replace one spares it."""
+        return not self.may_return_to_spot
+
     def leaves_for(self, *reasons: Reason) -> bool:
         return self.leaving is not None and self.leaving.reason in reasons
 

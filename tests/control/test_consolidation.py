@@ -5,6 +5,8 @@ import pytest
 from autoscaler.control.decide import decide, savings
 from autoscaler.control.records import Reason
 from autoscaler.model.catalogue import Market
+from autoscaler.model.demand import Request, Shape
+from autoscaler.model.labels import Selector
 from autoscaler.sim.cloud import Conditions, StockLimit
 from autoscaler.sim.outcome import outcome_of
 from tests.sim.rig import prepared, rentals, task
@@ -184,3 +186,62 @@ class TestSpotReturns:
         assert all(successor.ready_at <= end for successor, end in zip(new, ends, strict=True))
         assert all(end <= later.launched_at for end, later in zip(ends, new[1:], strict=False))
         assert run.most_emptied == 1 and run.outcome.tasks_finished == len(self.STREAM)
+
+
+class TestAnExpensiveIdleNodeThatOnlyARequestKeeps:
+    @pytest.fixture
+    def world(self):
+        catalogue = {
+            "cpu": {"resources": {"CPU": 4}, "price": 0.2},
+            "gpu": {"resources": {"CPU": 4, "GPU": 1}, "price": 10},
+        }
+        world = World(catalogue, idle_timeout=600)
+        world.submit(GPU=1, duration=100)
+        world.run_to(100)
+        world.request(4, CPU=1)
+        world.run_to(700)
+        assert world.loop.view.decision.memory.savings == ()
+        return world
+
+    def test_the_saving_is_shown_once_the_node_would_have_idled_out(self, world):
+        world.run_to(1500)
+        (saving,) = world.loop.view.decision.memory.savings
+        assert saving.description == "what requests hold on 1 x gpu (i-1) at $10.00/h would fit on one cpu at $0.20/h"
+        assert (saving.dollars_an_hour, world.alive()) == (9.8, ["gpu"])
+
+    def test_consolidation_replaces_it_once_and_the_request_stays_met(self, world):
+        world.edit(consolidation=ON)
+        states = set()
+        world.run_to(4000, each=lambda: states.add(world.loop.view.decision.progress["default"].state))
+        assert (world.alive(), len(world.cloud.launched), states) == (["cpu"], 2, {"met"})
+
+    def test_work_that_lands_on_it_meanwhile_runs_to_its_end(self, world):
+        world.edit(consolidation=ON)
+        while len(world.cloud.launched) == 1 and world.clock.time < 2000:
+            world.tick()
+        world.submit(GPU=1, duration=500)
+        world.run_for(450)
+        assert world.alive() == ["cpu", "gpu"]
+        world.run_for(1000)
+        assert (world.alive(), world.engine.finished, len(world.cloud.launched)) == (["cpu"], 2, 2)
+
+    def test_it_stays_if_no_type_could_hold_what_is_requested_of_it(self, world):
+        world.members_are(labels={"rack": "7"})
+        on_rack = Shape(shape(CPU=1).resources, Selector.parse({"rack": "7"}))
+        world.requests.put(Request("default", ((on_rack, 1),)))
+        world.edit(consolidation=ON)
+        world.run_to(3000)
+        assert (world.loop.view.decision.memory.savings, world.alive()) == ((), ["gpu"])
+
+    def test_a_protected_node_stays(self, world):
+        world.edit(consolidation=ON)
+        world.overrides.change_protected(add=frozenset({"i-1"}))
+        world.run_to(2000)
+        assert world.alive() == ["gpu"]
+
+    def test_an_upgrade_replaces_no_such_node(self, world):
+        fleet = world.loop.state.fleet
+        fleet.put(fleet.nodes["i-1"]._replace(may_return_to_spot=False))
+        world.edit(consolidation=ON)
+        world.run_to(2000)
+        assert world.alive() == ["gpu"]

@@ -1,4 +1,4 @@
-"""Finds busy nodes whose work would run for less elsewhere, by asking the planner what it would do without them."""
+"""Finds nodes whose work or requests would cost less elsewhere, by asking what the planner would do without them."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ _THIN = 0.95  # the share of its price that a node's work is worth
 def find_savings(snapshot: Snapshot, members: Mapping[str, Member]) -> list[Saving]:
     """Among the nodes that `members` names. No two savings share a node, and each is what it would save alone."""
     snapshot, candidates = _narrowed(snapshot, members)
-    work = {view.id: bundles for view in candidates if (bundles := work_of(members[view.id]))}
+    work = {view.id: bundles for view in candidates if (bundles := work_of(members[view.id])) or not view.busy}
     waste = {view.id: _waste(view, snapshot.types) for view in candidates if view.id in work}
     thin = [view for view in candidates if view.id in waste and waste[view.id] > (1 - _THIN) * view.price]
     thin.sort(key=lambda view: -waste[view.id])
@@ -69,6 +69,10 @@ def _is_requested(view: NodeView) -> bool:
 def _waste(view: NodeView, offers: Sequence[Buyable]) -> float:
     """The node's price, less that of its work's share of the type on which that share is cheapest."""
     used = view.total.minus(view.free)
+    if not view.busy:
+        used = Resources.total(
+            each.shape.resources.times(each.count) for each in view.holds if each.kind is Kind.REQUEST
+        )
     shares = (
         offer.price * max((amount / offer.type.resources[name] for name, amount in used.items()), default=0.0)
         for offer in offers
@@ -90,13 +94,19 @@ def _saving(snapshot: Snapshot, group: Sequence[NodeView], work: Mapping[str, Bu
     others = tuple(view for view in snapshot.nodes if view.id not in ids and _stays(view, minimums))
     plan = planning.plan(replace(snapshot, nodes=others, demand=moved, gangs=(), upscaling_speed=None))
     launched, price = sum(launch.count for launch in plan.launch), sum(view.price for view in group)
-    is_short = any(entry.cause is not Cause.IMPOSSIBLE or entry.kind is Kind.DEMAND for entry in plan.unplaced)
+    # What no type holds is no obstacle, unless it is on these very nodes.
+    held = {(hold.name, hold.shape) for view in group for hold in view.holds if hold.kind is Kind.REQUEST}
+    is_short = any(
+        entry.cause is not Cause.IMPOSSIBLE or entry.kind is Kind.DEMAND or (entry.name, entry.shape) in held
+        for entry in plan.unplaced
+    )
     if is_short or launched > 1 or price - plan.hourly_cost < LEAST_SHARE_SAVED * price:
         return None
     launch = plan.launch[0] if plan.launch else None
     old = ", ".join(f"{count} x {name}" for name, count in Counter(view.type_name for view in group).items())
     new = f"one {_describe(launch.type_name, snapshot.types)}" if launch else "the other nodes"
-    description = f"the work on {old} ({', '.join(ids)}) at {format_price(price)} would fit on {new}"
+    what = "the work" if moved else "what requests hold"
+    description = f"{what} on {old} ({', '.join(ids)}) at {format_price(price)} would fit on {new}"
     return Saving(ids, round(price - plan.hourly_cost, 6), description, launch)
 
 

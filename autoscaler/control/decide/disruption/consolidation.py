@@ -44,40 +44,57 @@ def search(
         used = memory.used_before if memory.moved else {key: _used(member) for key, member in members.items()}
         memory = memory._replace(moved=memory.moved | moving, used_before=used)
 
-    def is_busy(node_id: str) -> bool:
+    held = _kept_only_by_requests(cluster, snapshot, timers)
+
+    def is_in_use(node_id: str) -> bool:
         node = cluster.nodes.get(node_id)
         return (
             node is not None
             and node.state is State.READY
             and not node.leaving
             and node_id in members
-            and members[node_id].busy
+            and (members[node_id].busy or node_id in held)
         )
 
-    memory = memory._replace(savings=tuple(each for each in memory.savings if all(map(is_busy, each.node_ids))))
-    if not any(map(is_busy, cluster.nodes)) or not timers.passed(memory.next_search_at):
+    memory = memory._replace(savings=tuple(each for each in memory.savings if all(map(is_in_use, each.node_ids))))
+    if not any(map(is_in_use, cluster.nodes)) or not timers.passed(memory.next_search_at):
         return memory, [], []
-    busy = {node_id: members[node_id] for node_id in cluster.nodes if is_busy(node_id)}
-    savings = tuple(find_savings(snapshot, busy)) if reports else ()
+    in_use = {node_id: members[node_id] for node_id in cluster.nodes if is_in_use(node_id)}
+    savings = tuple(find_savings(snapshot, in_use)) if reports else ()
     memory = memory._replace(savings=savings, next_search_at=cluster.now + search_pause(cluster))
     timers.passed(memory.next_search_at)
-    return _move(cluster, snapshot, busy, memory) if is_enabled and may_move and _is_calm(plan) else (memory, [], [])
+    return _move(cluster, snapshot, in_use, memory) if is_enabled and may_move and _is_calm(plan) else (memory, [], [])
 
 
-def _move(cluster: ClusterSnapshot, snapshot: Snapshot, busy: Mapping[str, Member], memory: Memory) -> Found:
+def _kept_only_by_requests(cluster: ClusterSnapshot, snapshot: Snapshot, timers: Timers) -> set[str]:
+    """Idle nodes that would otherwise have gone by now."""
+    idle = [view for view in snapshot.nodes if view.owned and not view.busy] if snapshot.requests else []
+    return {
+        view.id
+        for view in idle
+        if (node := cluster.nodes[view.id]).idle_since is not None and node.requested
+        if timers.passed(node.idle_since + view.idle_timeout)
+    }
+
+
+def _move(cluster: ClusterSnapshot, snapshot: Snapshot, in_use: Mapping[str, Member], memory: Memory) -> Found:
     most = cluster.settings.consolidation.max_nodes
     if not most or any(node.leaves_for(Reason.CONSOLIDATION) or node.replaces for node in cluster.nodes.values()):
         return memory, [], []
     took = frozenset(
         node_id
-        for node_id, member in busy.items()
+        for node_id, member in in_use.items()
+        if member.busy
         if node_id in memory.took_moved_work
         or any(each.fits_in(_used(member).minus(memory.used_before.get(node_id, {}))) for each in memory.moved)
     )
-    savings = find_savings(
-        snapshot,
-        {key: member for key, member in busy.items() if member.movable and key not in took | cluster.protected},
-    )
+    movable = {
+        key: member
+        for key, member in in_use.items()
+        if (member.movable if member.busy else not cluster.nodes[key].is_from_first_release)
+        if key not in took and key not in cluster.protected
+    }
+    savings = find_savings(snapshot, movable)
     # A saving that is gone by the next search would not have paid for the restart.
     lasting = [saving for saving in savings if saving.node_ids in memory.seen_before]
     seen = frozenset(saving.node_ids for saving in savings)
