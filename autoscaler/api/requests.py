@@ -61,7 +61,7 @@ def describe_requests(loop: Loop, view: View) -> list[tuple[Request, dict[str, A
     others = [
         StoredRequest(each, "", view.at) for each in view.snapshot.requests if each.name not in view.decision.progress
     ]
-    progress = assess(others, view.snapshot, view.plan, held_up(loop, view)) if others else {}
+    progress = assess(others, view.cluster, view.snapshot, view.plan, held_up(loop, view)) if others else {}
     for request in (stored.request for stored in others if stored.request.bundles):
         described = {
             "name": request.name,

@@ -283,3 +283,14 @@ def test_an_instance_that_is_first_seen_while_it_ends_counts_until_it_has_gone()
     world.cloud.terminate(["i-1"])
     world.run_for(30)
     assert [(node.id, node.state) for node in world.loop.view.nodes] == [("i-1", "terminating")]
+
+
+def test_a_request_is_not_met_by_nodes_that_nothing_has_seen_since_the_start():
+    world = World()
+    world.request(2, CPU=4)
+    world.run_to(200)
+    world.cloud.machines.clear()
+    world.restart()
+    world.run_for(20)
+    progress = world.loop.view.decision.progress["default"]
+    assert (progress.state, progress.reason) == ("waiting", "not listed since the loop started: 2 of its 2 nodes")

@@ -72,7 +72,7 @@ def decide(
         held_up=held_up,
         awaited=provisioning.awaited_jobs(cluster, plan),
         holds=changed_holds(cluster, plan),
-        progress=assess(cluster.requests, snapshot, plan, held_up),
+        progress=assess(cluster.requests, cluster, snapshot, plan, held_up),
         outdated=outdated,
         drift_paused=drift_paused,
         kept_from_spot=kept_from_spot,

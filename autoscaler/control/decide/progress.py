@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from autoscaler.control.decision import Progress, RequestState
 from autoscaler.control.records import StoredRequest
+from autoscaler.control.snapshot import ClusterSnapshot
 from autoscaler.model.demand import Kind
 from autoscaler.model.lifecycle import State
 from autoscaler.model.values import plural
@@ -12,7 +13,11 @@ from autoscaler.planner.snapshot import Cause, NodeView, Plan, Snapshot
 
 
 def assess(
-    requests: Iterable[StoredRequest], snapshot: Snapshot, plan: Plan, held_up: Mapping[str, str]
+    requests: Iterable[StoredRequest],
+    cluster: ClusterSnapshot,
+    snapshot: Snapshot,
+    plan: Plan,
+    held_up: Mapping[str, str],
 ) -> dict[str, Progress]:
     """`held_up` has the reason for each type whose planned launches are not being made."""
     if not snapshot.requests:
@@ -38,7 +43,7 @@ def assess(
     for stored in requests:
         name = stored.request.name
         nodes = serving.get(name, {})
-        reason = waits.get(name) or _on_the_way(nodes.values())
+        reason = waits.get(name) or _on_the_way(nodes.values()) or _unseen(nodes, cluster)
         state = RequestState.IMPOSSIBLE if name in impossible else RequestState.WAITING if reason else RequestState.MET
         progress[name] = Progress(
             stored.revision, state, reason or f"covered by {plural(len(nodes), 'ready node')}", tuple(nodes)
@@ -53,3 +58,10 @@ def _on_the_way(nodes: Collection[NodeView]) -> str:
         return ""
     counts = sorted(Counter(stages).items(), reverse=True)
     return f"{', '.join(f'{stage}: {count}' for stage, count in counts)} of its {plural(len(nodes), 'node')}"
+
+
+def _unseen(node_ids: Collection[str], cluster: ClusterSnapshot) -> str:
+    """A ledger, above all a restored one, may hold nodes that have long gone."""
+    known = cluster.nodes
+    count = sum(key not in cluster.members and key in known and not known[key].listed for key in node_ids)
+    return f"not listed since the loop started: {count} of its {plural(len(node_ids), 'node')}" if count else ""
