@@ -37,6 +37,7 @@ from autoscaler.service.runtime import Service, config_reader
 from autoscaler.service.state_folder import FolderInUse
 
 _PATIENCE = 60.0
+_LOOK_FOR_DOWN_EVERY = 0.5
 _UNSET: Any = object()
 
 
@@ -95,8 +96,12 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
             ticking.start()
             stack.callback(ticking.join, _PATIENCE)
             stack.callback(service.stop)
+            stack.enter_context(service.folder.held_by_a_program())
             self._stack = stack.pop_all()
         atexit.register(self._shut_down)
+        threading.Thread(
+            target=self._close_at_down, args=(service, ticking), name="autoscaler-down", daemon=True
+        ).start()
 
     def scale(
         self,
@@ -114,7 +119,8 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
         `default`, or else the cheapest that is not dedicated.
 
         Busy nodes finish their tasks before they go. As in Dask, a cluster on which you have called `adapt` reaches
-        this size and then adapts again, and `scale(0)` drops the results that the workers hold.
+        this size and then adapts again, and `scale(0)` drops the results that the workers hold. Raises `BadInput` for
+        more nodes than `max_workers` allows.
         """
         given = {"n": n, "jobs": jobs, "cores": cores, "memory": memory}
         if all(value is None for value in given.values()):
@@ -173,7 +179,7 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
     def close(self, timeout: float | None = None) -> Any:
         """Terminates every node, busy or not, and returns once the provider lists none, however long that takes.
 
-        Leaving a `with` block and the interpreter's exit do the same.
+        Leaving a `with` block, the interpreter's exit and `autoscaler down` do the same.
         """
         if self.asynchronous:
             return asyncio.to_thread(self._shut_down)
@@ -289,17 +295,25 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
             log.debug("the scheduler did not confirm that the cluster closed: %s", error)
         self.status = Status.closed
 
+    def _close_at_down(self, service: Service, ticking: threading.Thread) -> None:
+        while ticking.is_alive() and not service.folder.is_being_ended():
+            ticking.join(_LOOK_FOR_DOWN_EVERY)
+        if ticking.is_alive() or service.loop.state.is_revoked:
+            log.warning("`autoscaler down` is closing cluster %s", self.name)
+            self._shut_down()
+
     def _shut_down(self) -> None:
         # A forked child inherits the exit handler, but the nodes are its parent's.
         with self._closing:
             if self._service is None or os.getpid() != self._pid:
                 return
-            atexit.unregister(self._shut_down)
             self.status = Status.closing
             try:
                 self._stack.close()
             finally:
                 self._service = None
+                # Only now, so that an exit waits for a close that another thread has begun.
+                atexit.unregister(self._shut_down)
 
 
 class Adapting:

@@ -63,10 +63,24 @@ class StateFolder:
     def is_being_ended(self) -> bool:
         try:
             with self._opened() as descriptor:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
+
+    @contextmanager
+    def held_by_a_program(self) -> Iterator[None]:
+        """Asks `down` not to signal this process, which is the user's own and watches `is_being_ended`."""
+        (self.path / "program").write_text(str(os.getpid()))
+        try:
+            yield
+        finally:
+            (self.path / "program").unlink(missing_ok=True)
+
+    def program(self) -> int | None:
+        with suppress(OSError, ValueError):
+            return int((self.path / "program").read_text())
+        return None
 
     @contextmanager
     def _opened(self) -> Iterator[int]:

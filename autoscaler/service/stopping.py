@@ -9,19 +9,21 @@ from collections.abc import Sequence
 from autoscaler.model.errors import AutoscalerError
 from autoscaler.service.state_folder import StateFolder
 
-_KILL_AFTER, _GIVE_UP_AFTER = 90.0, 100.0
+_SIGNAL_PROGRAMS_AFTER, _KILL_AFTER, _GIVE_UP_AFTER = 80.0, 90.0, 100.0
 
 
 def stop_loops(folders: Sequence[StateFolder]) -> bool:
     """Stops the loops that hold these folders, and returns whether there were any."""
     started, sent = time.monotonic(), set[tuple[int, int]]()
+    programs, were_any = {folder.program() for folder in folders}, False
     while holders := [pid for folder in folders for pid in folder.holders()]:
-        waited = time.monotonic() - started
+        waited, were_any = time.monotonic() - started, True
         if waited > _GIVE_UP_AFTER:
             raise AutoscalerError(f"the loop (process {holders[0]}) did not stop, even after SIGKILL")
-        for order in {(pid, signal.SIGKILL if waited > _KILL_AFTER else signal.SIGTERM) for pid in holders} - sent:
+        due = [pid for pid in holders if pid not in programs or waited > _SIGNAL_PROGRAMS_AFTER]
+        for order in {(pid, signal.SIGKILL if waited > _KILL_AFTER else signal.SIGTERM) for pid in due} - sent:
             sent.add(order)
             with contextlib.suppress(ProcessLookupError):
                 os.kill(*order)
         time.sleep(0.1)
-    return bool(sent)
+    return were_any

@@ -25,7 +25,7 @@ from autoscaler.dask import HeterogeneousCluster, restrict
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.providers.local import LocalProvider
 from tests.support.dask_rig import rigs
-from tests.support.processes import wait_for, write_yaml
+from tests.support.processes import autoscaler, wait_for, write_yaml
 
 pytestmark = pytest.mark.engine
 
@@ -220,3 +220,23 @@ def test_a_scheduler_that_cannot_be_as_asked_is_an_error_or_a_warning(tmp_path, 
         HeterogeneousCluster(CONFIG, scheduler_options={"dashboard_address": f"127.0.0.1:{port}"}, scheduler_file=notes)
     assert f"port {port} is not available" in caplog.text
     assert (notes.read_text(), leftovers()) == ('{"address": "mine"}', [])
+
+
+def test_down_closes_the_cluster_and_lets_its_program_go_on(tmp_path, leftovers):
+    path = write_yaml(tmp_path / "cluster.yaml", CONFIG)
+    program = f"""
+        import sys
+        from autoscaler.dask import HeterogeneousCluster
+        cluster = HeterogeneousCluster({str(path)!r}, n_workers=1)
+        cluster.wait_for_workers(1)
+        print("up", flush=True)
+        sys.stdin.read()
+        print(cluster.status.name)
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", textwrap.dedent(program)], **pipes) as process:
+        assert process.stdout.readline() == "up\n"
+        assert autoscaler("down", path, "--yes").returncode == 0
+        out, err = process.communicate("", 60)
+    assert (process.returncode, out, "`autoscaler down` is closing" in err) == (0, "closed\n", True)
+    wait_for(lambda: not leftovers())

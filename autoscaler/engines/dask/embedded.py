@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import hashlib
 import json
+import math
 import os
 import signal
 import site
@@ -27,6 +28,7 @@ from autoscaler.model.errors import AutoscalerError, BadInput
 
 _START_PATIENCE = 120.0
 _STOP_GRACE = 10.0
+_WARN_FOR = 600.0
 _APPLIED_HERE = ("host", "interface", "port", "scheduler_file")
 
 
@@ -35,6 +37,7 @@ class Files:
         self.folder = folder
         self.scheduler = folder / "dask-scheduler.json"  # for Client(scheduler_file=...)
         self.log = folder / "dask-scheduler.log"
+        self.last_log = folder / "dask-scheduler.log.1"  # of one that ended by itself
         self.port = folder / "dask-scheduler.port"
         self.process = folder / "dask-scheduler.lock"  # locked by the scheduler
         self.owner = folder / "dask-owner.lock"  # locked by the loop
@@ -88,7 +91,7 @@ class EmbeddedScheduler:
         self._digest = hashlib.sha256(json.dumps([self._spec, self._port]).encode()).hexdigest()
         written = settings.scheduler_file or settings.scheduler_options.get("scheduler_file")
         self._users_file = config.path(str(written)).absolute() if written else None
-        self.address = ""
+        self.address, self._revived_at, self._is_reviving = "", -math.inf, False
         self._child: subprocess.Popen[bytes] | None = None
         self._changing = threading.Lock()
         make_private_folder(folder)
@@ -109,7 +112,20 @@ class EmbeddedScheduler:
     def revive(self) -> None:
         with self._changing:
             if not self._owner.closed and holder_of(self.files.process) is None:
+                # The log of a start that fails must not replace the one that has the cause.
+                if not self._is_reviving:
+                    self._is_reviving = True
+                    with contextlib.suppress(OSError):
+                        self.files.log.replace(self.files.last_log)
                 self._start()
+                self._revived_at, self._is_reviving = time.time(), False
+
+    def warnings(self) -> tuple[str, ...]:
+        if time.time() >= self._revived_at + _WARN_FOR:
+            return ()
+        when = time.strftime("%H:%M:%S", time.localtime(self._revived_at))
+        what = f"at {when} the scheduler had ended and was started again, and its tasks and results are lost"
+        return (f"{what}; see {self.files.last_log}",)
 
     def close(self) -> None:
         with self._changing:

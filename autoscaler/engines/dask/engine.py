@@ -87,6 +87,7 @@ class DaskEngine(Engine):
         }
         warnings = *observation.warnings, *version_warnings(summary.versions), *map(_REOPENED.format, fleet.reopened)
         warnings += (_DEADLOCKED,) if self._breaking_deadlock else (*stall_warnings(fleet, summary, self.limiter),)
+        warnings += self._embedded.warnings() if self._embedded else ()
         observation = replace(observation, warnings=warnings)
         return replace(observation, demand=()) if self.withholds_demand() else observation
 

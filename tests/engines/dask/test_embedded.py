@@ -72,7 +72,9 @@ def test_its_scheduler_speaks_tls_and_comes_back_on_the_same_port(tmp_path):
         scheduler.kill()
         # A killed process shows as dead a moment before its last thread has let go of its files.
         wait_for(lambda: holder_of(tmp_path / "dask-scheduler.lock") is None)
-        assert engine.observe().members == ()
+        seen = engine.observe()
+        assert (seen.members, "was started again, and its tasks and results are lost" in seen.warnings[0]) == ((), True)
+        assert (tmp_path / "dask-scheduler.log.1").exists()
     finally:
         engine.close()
 
