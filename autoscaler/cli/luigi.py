@@ -12,6 +12,7 @@ from autoscaler.cli.terminal import complain
 from autoscaler.model.errors import BadInput, describe_error, shown
 
 PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
+_SCHEDULER_PATIENCE = 60
 
 
 def luigid(
@@ -73,8 +74,27 @@ def luigi_worker(
         except Exception as error:
             raise BadInput(f"--module {each} cannot be imported: {describe_error(error)}") from error
     name = name or f"{socket.gethostname()}-{os.getpid()}"
-    rpc.call(address, "pool_survey")  # a stock luigid would take the worker and ignore its pool
+    _await_scheduler(address)
     assistant.assist(address, name, pool, processes or 0, context.args)
+
+
+def _await_scheduler(address: str) -> None:
+    """It may have been started at the same time. A stock luigid is refused, as it would ignore the worker's pool."""
+    import tenacity
+
+    from autoscaler.engines.luigi import rpc
+
+    def warn(state: tenacity.RetryCallState) -> None:
+        if state.attempt_number == 1 and state.outcome:
+            complain("warning", f"{state.outcome.exception()} Trying for {_SCHEDULER_PATIENCE}s.")
+
+    tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(rpc.NoAnswer),
+        stop=tenacity.stop_after_delay(_SCHEDULER_PATIENCE),
+        wait=tenacity.wait_fixed(0.5),
+        before_sleep=warn,
+        reraise=True,
+    )(rpc.call, address, "pool_survey")
 
 
 def luigi_submit(context: typer.Context) -> None:

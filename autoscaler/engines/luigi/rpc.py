@@ -14,6 +14,10 @@ DEFAULT_ADDRESS = f"http://127.0.0.1:{DEFAULT_PORT}"
 _TIMEOUT = 25.0
 
 
+class NoAnswer(AutoscalerError):
+    pass
+
+
 def parse_address(written: object) -> str:
     text = written.strip() if isinstance(written, str) else ""
     if "@" in text:
@@ -51,6 +55,6 @@ def call(address: str, method: str, **arguments: Any) -> Any:
         raise AutoscalerError(f"luigid at {address} answered {error.code} {error.reason}; see its log") from None
     except (OSError, HTTPException) as error:
         cause = getattr(error, "reason", error)
-        raise AutoscalerError(f"no answer from {address} ({cause}); is `autoscaler luigid` running there?") from None
+        raise NoAnswer(f"no answer from {address} ({cause}); is `autoscaler luigid` running there?") from None
     except (ValueError, KeyError, TypeError):
         raise AutoscalerError(f"the server at {address} does not answer as luigid does") from None

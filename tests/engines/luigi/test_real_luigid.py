@@ -11,7 +11,7 @@ from autoscaler.providers.node_script import node_script
 from autoscaler.service.plugins import create_engine, read_config
 from tests.engines.contract import EngineContract
 from tests.support.luigi import MODULE, Luigid
-from tests.support.processes import autoscaler, running_loop
+from tests.support.processes import COMMAND, autoscaler, running_loop
 
 pytest.importorskip("luigi", reason="needs luigi")
 pytestmark = pytest.mark.engine
@@ -152,6 +152,16 @@ def test_a_restart_keeps_tasks_and_pools_and_a_crash_kills_no_work(luigid):
     assert luigid.call("pool_drain", worker="A") is False
     luigid.release()
     luigid.wait_for(lambda: luigid.done() == {"runs"})
+
+
+def test_a_worker_that_starts_before_its_scheduler_waits_for_it(tmp_path):
+    with Luigid(tmp_path) as luigid:
+        luigid.server.kill()
+        luigid.server.wait()
+        luigid.spawn(*COMMAND, "luigi-worker", "--address", luigid.address, "--name", "early", "--resources", "cpu=1")
+        luigid.wait_for(lambda: "no answer from" in (tmp_path / "luigi.log").read_text())
+        luigid.start()
+        luigid.wait_for(lambda: "early" in luigid.pools())
 
 
 def test_a_stock_luigid_is_named_as_the_cause(tmp_path):
