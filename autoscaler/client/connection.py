@@ -1,5 +1,6 @@
 """HTTP calls to the loop."""
 
+import filecmp
 import json
 import os
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from autoscaler.client.remote import RemoteHead, known_heads
 from autoscaler.model.errors import AutoscalerError, BadInput
 
 _TIMEOUT = 30.0
+_NAME_MISMATCHES = (62, 64)  # OpenSSL's codes, for a host name and an IP address
 _HOW_TO_START = (
     "Start one with `autoscaler run CONFIG`, or set AUTOSCALER_ADDRESS and AUTOSCALER_TOKEN to reach one. "
     "For a head on aws, run `autoscaler up CONFIG` on this machine."
@@ -72,24 +74,39 @@ class Connection:
                 context = ssl.create_default_context(cafile=self.certificate)
                 context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
                 # The loop's own certificate identifies it better than a name, which on loopback would not match.
-                is_own = any(self.certificate == loop.certificate for loop in _at(self.address))
+                is_own = any(_is_same_file(self.certificate, loop.certificate) for loop in _at(self.address))
                 context.check_hostname = not (is_own or self.is_tunnel)
                 link = http.client.HTTPSConnection(host, port, timeout=_TIMEOUT, context=context)
             link.request(method, url.path.rstrip("/") + target, None if body is None else json.dumps(body), headers)
             response = link.getresponse()
             return response.status, response.read()
         except ssl.SSLCertVerificationError as error:
-            message = f"{self.address} is not trusted ({error.verify_message}); set AUTOSCALER_CA_FILE"
-            raise AutoscalerError(message) from None
+            is_misnamed = error.verify_code in _NAME_MISMATCHES
+            remedy = "AUTOSCALER_ADDRESS to a name that the certificate has" if is_misnamed else "AUTOSCALER_CA_FILE"
+            raise AutoscalerError(f"{self.address} is not trusted ({error.verify_message}); set {remedy}") from None
         except (OSError, http.client.HTTPException) as error:
             if self.is_tunnel:
                 message = f"the head's loop does not answer ({error}); see `autoscaler logs head --config CONFIG`"
                 raise LoopNotRunning(message) from None
-            raise LoopNotRunning(
-                f"no autoscaler loop is running at {self.address} ({error}). {_HOW_TO_START}"
-            ) from None
+            raise LoopNotRunning(self._why_no_answer(error)) from None
         finally:
             link.close()
+
+    def _why_no_answer(self, error: Exception) -> str:
+        if isinstance(error, TimeoutError):
+            causes = "the loop may be frozen or overloaded, or a firewall may be in the way"
+            return f"{self.address} gave no answer within {_TIMEOUT:g}s; {causes}"
+        if isinstance(error, ConnectionResetError):
+            causes = "the loop may be stopping" + ", or may expect https://" * self.address.startswith("http://")
+            return f"{self.address} gave no answer ({error}); {causes}"
+        return f"no autoscaler loop is running at {self.address} ({error}). {_HOW_TO_START}"
+
+
+def _is_same_file(one: str | None, other: str | None) -> bool:
+    try:
+        return one == other or bool(one and other and filecmp.cmp(one, other, shallow=False))
+    except OSError:
+        return False
 
 
 def connect(finds_dry_run: bool = True) -> Connection:

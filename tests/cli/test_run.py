@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
+import socket
 import subprocess
 
 import psutil
 import pytest
 
-from autoscaler import AutoscalerError, request_resources
+from autoscaler import AutoscalerError, LoopNotRunning, request_resources
 from autoscaler.client.connection import Connection
 from autoscaler.service.state_folder import StateFolder
 from tests.support.processes import autoscaler, running_loop, wait_for, write_yaml
@@ -93,7 +95,7 @@ def test_a_config_without_a_provider_is_bad_input_for_run(tmp_path):
     assert not StateFolder("c").path.exists()
 
 
-def test_tls_is_served_and_only_the_loops_certificate_is_trusted(tmp_path, cli):
+def test_tls_is_served_and_only_the_loops_certificate_is_trusted(tmp_path, cli, monkeypatch):
     request = "openssl req -x509 -newkey rsa:2048 -nodes -keyout k.pem -out c.pem -subj /CN=loop.example"
     subprocess.run(request.split(), cwd=tmp_path, check=True, capture_output=True)
     with running_loop(tmp_path, {**CONFIG, "api": {"tls_cert": "c.pem", "tls_key": "k.pem"}}) as loop:
@@ -101,3 +103,16 @@ def test_tls_is_served_and_only_the_loops_certificate_is_trusted(tmp_path, cli):
         assert json.loads(cli("status", "--json").out)["nodes"] == []
         with pytest.raises(AutoscalerError, match="not trusted"):
             Connection(loop.address, loop.token).call("GET", "/v1/status")
+        with pytest.raises(LoopNotRunning, match=r"gave no answer.*https://"):
+            Connection(loop.address.replace("https", "http"), loop.token).call("GET", "/v1/status")
+        monkeypatch.setenv("AUTOSCALER_CA_FILE", shutil.copy(tmp_path / "c.pem", str(tmp_path / "copy.pem")))
+        assert json.loads(cli("status", "--json").out)["nodes"] == []
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another-users"))
+        with pytest.raises(AutoscalerError, match="set AUTOSCALER_ADDRESS to a name that the certificate has"):
+            Connection(loop.address, loop.token, str(tmp_path / "copy.pem")).call("GET", "/v1/status")
+
+
+def test_a_loop_that_does_not_answer_is_not_said_to_be_missing(monkeypatch):
+    monkeypatch.setattr("autoscaler.client.connection._TIMEOUT", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as frozen, pytest.raises(LoopNotRunning, match="gave no answer within"):
+        Connection(f"http://127.0.0.1:{frozen.getsockname()[1]}", "token").call("GET", "/v1/status")
