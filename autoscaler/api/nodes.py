@@ -5,6 +5,7 @@ from typing import Any
 from autoscaler.api.waiting import DRY_RUN
 from autoscaler.control.costs import is_estimate
 from autoscaler.control.decide.disruption.idle import TYPE_REMOVED
+from autoscaler.control.decide.planner_input import work_of
 from autoscaler.control.loop import Loop
 from autoscaler.control.records import Node
 from autoscaler.control.view import View
@@ -131,6 +132,8 @@ class NodeReport:
         counted = f"counts toward request {', '.join(requests[:3])}" + " and others" * (len(requests) > 3)
         if seen.busy and node.id in self._members and not self._members[node.id].busy:
             return "idle; its drain has just been cancelled"
+        if seen.busy and not requests and node.id in self._members and not work_of(self._members[node.id]):
+            return "busy with stored results, or with work that reserves nothing"
         if seen.busy:
             return f"busy, and it {counted}" if requests else "busy with work"
         if requests:

@@ -73,6 +73,7 @@ def request(
         # After a mistyped or forgotten --name, the request that was meant goes on costing money.
         others = ", ".join(standing[:_MOST_NAMED]) + " and others" * (len(standing) > _MOST_NAMED)
         complain("warning", f"there was no request named {handle.name}; still standing: {others}")
+        return
     print(
         f"request {handle.name} " + (f"asks for {describe_bundles(bundles)}" if bundles else "is cleared"), flush=True
     )

@@ -191,7 +191,7 @@ def test_the_chart_draws_no_line_through_the_time_without_a_loop(page):
     with served(world) as loop:
         page.goto(VIEWER.link(loop.address))
         reading = page.locator("#cost-reading")
-        expect(reading).to_have_text("About $2.00 in the last 4h 10m. That leaves out 2h 0m when no loop ran (grey).")
+        expect(reading).to_have_text("About $2.00 in the last 4h 10m. That leaves out 2h 0m with no record (grey).")
         assert page.locator("#cost .curve").get_attribute("d").count("M") == 2
         page.locator("#cost").press("ArrowLeft")
         expect(reading).to_contain_text("$1.00/h")

@@ -37,6 +37,13 @@ def reports(world, **changes):
     world.engine.observe = lambda: replace(observe(), **changes)
 
 
+def test_a_busy_node_with_nothing_in_use_points_to_what_it_stores():
+    world = with_one_node()
+    world.members_are(free=world.cloud.machines["i-1"].resources, running=())
+    world.tick()
+    assert answer(world, "i-1").summary == "s, ready: busy with stored results, or with work that reserves nothing"
+
+
 def test_a_node_says_why_it_was_bought_what_came_second_and_what_it_does():
     world = with_one_node()
     told = facts(world, "i-1")

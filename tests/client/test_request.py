@@ -156,7 +156,7 @@ def test_the_shell_command(service):
 def test_clearing_a_request_that_does_not_exist_names_those_that_still_stand(service, capsys):
     request_resources(num_cpus=1, name="serve")
     request_command(name="srve", clear=True)
-    assert capsys.readouterr().err == "warning: there was no request named srve; still standing: serve\n"
+    assert capsys.readouterr() == ("", "warning: there was no request named srve; still standing: serve\n")
     for _ in range(2):
         request_command(name="serve", clear=True)
         assert capsys.readouterr() == ("request serve is cleared\n", "")

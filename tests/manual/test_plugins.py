@@ -50,10 +50,11 @@ class TestTheProvider(ProviderContract):
         return read_config(config).types[0]
 
 
-def test_the_engine_gives_up_only_a_node_with_no_job(config, tmp_path):
+def test_the_engine_gives_up_only_a_node_with_no_job_and_lists_no_dead_worker(config, tmp_path):
     engine = importlib.import_module("my_queue").create(read_config(config).engine.settings, None)
-    for name in ("busy", "idle"):
+    for name in ("busy", "idle", "dead"):
         (tmp_path / "queue/workers" / name).mkdir(parents=True)
+        os.utime(tmp_path / "queue/workers" / name, (0, 0) if name == "dead" else None)
     (tmp_path / "queue/workers/busy/job").touch()
     assert [engine.drain(name) for name in ("busy", "idle", "unknown")] == [Drain.REFUSED, Drain.DONE, Drain.DONE]
     assert [(member.id, member.busy) for member in engine.observe().members] == [("busy", True)]

@@ -75,14 +75,14 @@ function totalOf({ start, now, spent, spot_saved: saved, unknown, spans }) {
   const caveat = spans.some((span) => span.is_estimate) ? ", partly at estimated prices" : "";
   return listed([
     `About ${dollars(spent)} in the last ${duration(now - start)}${caveat}.`,
-    unknown.length && `That leaves out ${duration(missing)} when no loop ran (grey).`,
+    unknown.length && `That leaves out ${duration(missing)} with no record (grey).`,
     saved && `At on-demand prices (dotted): ${dollars(spent + saved)}.`,
   ], " ");
 }
 
 function readingOf({ spans, unknown }, at) {
   const span = spans.findLast((each) => each.start <= at);
-  if (!span || unknown.some(([from, to]) => from < at && at <= to)) return "unknown, as no loop was running";
+  if (!span || unknown.some(([from, to]) => from < at && at <= to)) return "unknown, as no loop recorded it";
   const onDemand = span.hourly_spot_saving && `${hourly(onDemandCost(span))} at on-demand prices`;
   return listed([hourly(span.hourly_cost, span.is_estimate), onDemand]);
 }
