@@ -13,6 +13,7 @@ from autoscaler.api.access import exposure_warning
 from autoscaler.api.connections import Connections
 from autoscaler.control.journal import log
 from autoscaler.model.errors import AutoscalerError, BadInput
+from autoscaler.model.forking import keep_from_forks
 
 _EVERY_INTERFACE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -28,6 +29,7 @@ class ApiServer:
             cause = str(error.strerror).partition(" (while")[0]
             raise AutoscalerError(f"cannot listen on {host}:{port}: {cause}; choose another --port") from None
         # Connections inherit this. Without it, each answer on a kept connection waits 40 ms for an acknowledgement.
+        keep_from_forks(self._socket.fileno())
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._host, self._certificate, self._key = host, certificate, key
         self._running: tuple[uvicorn.Server, threading.Thread] | None = None

@@ -10,6 +10,8 @@ from dataclasses import asdict, dataclass, field, fields
 from itertools import takewhile
 from pathlib import Path
 
+from autoscaler.model.forking import keep_from_forks
+
 
 @dataclass(frozen=True)
 class RunningLoop:
@@ -47,6 +49,7 @@ def announced(loop: RunningLoop) -> Iterator[None]:
     make_private_folder(folder)
     draft = folder / f"{uuid.uuid4().hex}.tmp"
     with draft.open("w") as file:
+        keep_from_forks(file.fileno())
         fcntl.flock(file, fcntl.LOCK_EX)
         json.dump(asdict(loop), file)
         file.flush()

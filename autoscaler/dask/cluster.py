@@ -34,7 +34,7 @@ from autoscaler.model.lifecycle import State
 from autoscaler.model.values import parse_duration
 from autoscaler.providers.batch.provider import BatchProvider
 from autoscaler.service.runtime import Service, config_reader
-from autoscaler.service.state_folder import FolderInUse
+from autoscaler.service.state_folder import FolderInUse, StateFolder
 
 _PATIENCE = 60.0
 _LOOK_FOR_DOWN_EVERY = 0.5
@@ -206,6 +206,7 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
         is_chosen = name is not None or state_dir or "cluster_name" in source.written.settings.model_fields_set
         for number in itertools.count(1):
             source.name = first if number == 1 else f"{first}-{number}"
+            StateFolder(source.name, state_dir).wait_for_down()
             try:
                 return stack.enter_context(Service(self._read, state_dir, terminate_on_exit=True))
             except FolderInUse as in_use:
@@ -255,7 +256,7 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
             return bool(service and is_recent and not self._source.is_current(service.loop.state.catalogue.config))
 
     def _types(self) -> tuple[InstanceType, ...]:
-        if self._service is None:
+        if self._service is None or self._closing.locked():
             raise AutoscalerError(f"cluster {self.name} is closed")
         looked_up = self._service.loop.state.catalogue.current.types
         pairs = ((kind, looked_up.get(kind.name, kind)) for kind in self._source.written.types)
@@ -293,7 +294,7 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
             self.sync(self._close, callback_timeout=10)
         except (OSError, RuntimeError) as error:
             log.debug("the scheduler did not confirm that the cluster closed: %s", error)
-        self.status = Status.closed
+        self.status, self.scheduler_info["workers"] = Status.closed, {}
 
     def _close_at_down(self, service: Service, ticking: threading.Thread) -> None:
         while ticking.is_alive() and not service.folder.is_being_ended():

@@ -15,6 +15,7 @@ import psutil
 from autoscaler.client.discovery import make_private_folder, state_home
 from autoscaler.control.journal import log
 from autoscaler.model.errors import AutoscalerError, BadInput
+from autoscaler.model.forking import keep_from_forks
 
 _SHARED_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "panfs", "ceph", "afs", "wekafs", "fuse.")
 _LONGEST_DOWN = 600.0
@@ -39,6 +40,7 @@ class StateFolder:
         except OSError as error:
             raise AutoscalerError(f"the state folder {self.path} cannot be used: {error.strerror}") from None
         try:
+            keep_from_forks(descriptor)
             self._take(descriptor, time.monotonic() + patience)
             with self._on_one_host():
                 os.pwrite(descriptor, f"{os.getpid():<20}".encode(), 0)
@@ -59,6 +61,13 @@ class StateFolder:
             with suppress(OSError, AutoscalerError):
                 self._take(stack.enter_context(self._opened()), deadline)
             yield
+
+    def wait_for_down(self) -> None:
+        deadline = time.monotonic() + _LONGEST_DOWN
+        while self.is_being_ended():
+            if time.monotonic() > deadline:
+                raise AutoscalerError(f"`autoscaler down` is still ending the cluster in {self.path}")
+            time.sleep(0.1)
 
     def is_being_ended(self) -> bool:
         try:
@@ -86,6 +95,7 @@ class StateFolder:
     def _opened(self) -> Iterator[int]:
         descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
+            keep_from_forks(descriptor)
             yield descriptor
         finally:
             os.close(descriptor)

@@ -25,7 +25,7 @@ from autoscaler.dask import HeterogeneousCluster, restrict
 from autoscaler.model.errors import AutoscalerError, BadInput
 from autoscaler.providers.local import LocalProvider
 from tests.support.dask_rig import rigs
-from tests.support.processes import autoscaler, wait_for, write_yaml
+from tests.support.processes import autoscaler, free_port, wait_for, write_yaml
 
 pytestmark = pytest.mark.engine
 
@@ -225,18 +225,43 @@ def test_a_scheduler_that_cannot_be_as_asked_is_an_error_or_a_warning(tmp_path, 
 def test_down_closes_the_cluster_and_lets_its_program_go_on(tmp_path, leftovers):
     path = write_yaml(tmp_path / "cluster.yaml", CONFIG)
     program = f"""
-        import sys
+        import sys, time
         from autoscaler.dask import HeterogeneousCluster
         cluster = HeterogeneousCluster({str(path)!r}, n_workers=1)
         cluster.wait_for_workers(1)
         print("up", flush=True)
-        sys.stdin.read()
-        print(cluster.status.name)
+        while cluster.status.name != "closed":
+            time.sleep(0.01)
+        with HeterogeneousCluster({str(path)!r}) as second:
+            sys.stdin.read()
+            print(len(cluster.scheduler_info["workers"]), second.status.name)
     """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", textwrap.dedent(program)], **pipes) as process:
         assert process.stdout.readline() == "up\n"
         assert autoscaler("down", path, "--yes").returncode == 0
         out, err = process.communicate("", 60)
-    assert (process.returncode, out, "`autoscaler down` is closing" in err) == (0, "closed\n", True)
+    assert (process.returncode, out, "`autoscaler down` is closing" in err) == (0, "0 running\n", True)
     wait_for(lambda: not leftovers())
+
+
+def test_a_forked_child_does_not_keep_a_killed_programs_cluster_from_down(tmp_path, leftovers):
+    path = write_yaml(tmp_path / "cluster.yaml", CONFIG | {"api": {"port": (port := free_port())}})
+    program = f"""
+        import os, sys
+        from autoscaler.dask import HeterogeneousCluster
+        HeterogeneousCluster({str(path)!r}, n_workers=1).wait_for_workers(1)
+        if os.fork() == 0:
+            print("forked", flush=True)
+        sys.stdin.read()
+        os._exit(0)
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", textwrap.dedent(program)], **pipes) as process:
+        assert process.stdout.readline() == "forked\n"
+        process.kill()
+        process.wait()
+        done = autoscaler("down", path, "--yes")
+        assert (done.returncode, "terminated 1 instance" in done.stdout) == (0, True), done.stderr
+        socket.create_server(("127.0.0.1", port)).close()
+        wait_for(lambda: len(leftovers()) == 1)

@@ -25,6 +25,7 @@ from autoscaler.control.journal import log
 from autoscaler.engines.dask.listening import listening_host
 from autoscaler.engines.dask.settings import DEFAULT_PORT, InProcessSettings, Settings
 from autoscaler.model.errors import AutoscalerError, BadInput
+from autoscaler.model.forking import keep_from_forks
 
 _START_PATIENCE = 120.0
 _STOP_GRACE = 10.0
@@ -96,6 +97,7 @@ class EmbeddedScheduler:
         self._changing = threading.Lock()
         make_private_folder(folder)
         self._owner = self.files.owner.open("w")
+        keep_from_forks(self._owner.fileno())
         fcntl.flock(self._owner, fcntl.LOCK_EX)
         try:
             is_same = (holder_of(self.files.process) or "").endswith(self._digest)
@@ -190,7 +192,8 @@ class EmbeddedScheduler:
                 return identity
             time.sleep(0.05)
         last_words = self.files.log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
-        raise AutoscalerError(f"the Dask scheduler did not start: {last_words} (see {self.files.log})")
+        cause = last_words or ("it hangs" if child.returncode is None else f"it ended with status {child.returncode}")
+        raise AutoscalerError(f"the Dask scheduler did not start: {cause} (see {self.files.log})")
 
     def _stop(self) -> None:
         for signal_number in (signal.SIGTERM, signal.SIGKILL):
