@@ -71,7 +71,11 @@ class Connection:
         link = http.client.HTTPConnection(host, port, timeout=_TIMEOUT)
         try:
             if url.scheme == "https":
-                context = ssl.create_default_context(cafile=self.certificate)
+                try:
+                    context = ssl.create_default_context(cafile=self.certificate)
+                except OSError as error:
+                    message = f"expected a certificate in AUTOSCALER_CA_FILE; {self.certificate}: {error.strerror}"
+                    raise BadInput(message) from None
                 context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
                 # The loop's own certificate identifies it better than a name, which on loopback would not match.
                 is_own = any(_is_same_file(self.certificate, loop.certificate) for loop in _at(self.address))

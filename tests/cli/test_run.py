@@ -11,6 +11,7 @@ import pytest
 
 from autoscaler import AutoscalerError, LoopNotRunning, request_resources
 from autoscaler.client.connection import Connection
+from autoscaler.model.errors import BadInput
 from autoscaler.service.state_folder import StateFolder
 from tests.support.processes import autoscaler, running_loop, wait_for, write_yaml
 from tests.support.world import types
@@ -107,6 +108,9 @@ def test_tls_is_served_and_only_the_loops_certificate_is_trusted(tmp_path, cli, 
             Connection(loop.address.replace("https", "http"), loop.token).call("GET", "/v1/status")
         monkeypatch.setenv("AUTOSCALER_CA_FILE", shutil.copy(tmp_path / "c.pem", str(tmp_path / "copy.pem")))
         assert json.loads(cli("status", "--json").out)["nodes"] == []
+        for wrong in ("missing.pem", "k.pem"):
+            with pytest.raises(BadInput, match=f"AUTOSCALER_CA_FILE.*{wrong}"):
+                Connection(loop.address, loop.token, str(tmp_path / wrong)).call("GET", "/v1/status")
         monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another-users"))
         with pytest.raises(AutoscalerError, match="set AUTOSCALER_ADDRESS to a name that the certificate has"):
             Connection(loop.address, loop.token, str(tmp_path / "copy.pem")).call("GET", "/v1/status")
