@@ -132,8 +132,8 @@ class NodeReport:
         counted = f"counts toward request {', '.join(requests[:3])}" + " and others" * (len(requests) > 3)
         if seen.busy and node.id in self._members and not self._members[node.id].busy:
             return "idle; its drain has just been cancelled"
-        if seen.busy and not requests and node.id in self._members and not work_of(self._members[node.id]):
-            return "busy with stored results, or with work that reserves nothing"
+        if seen.busy and node.id in self._members and not work_of(self._members[node.id]):
+            return "busy with stored results, or with work that reserves nothing" + f"; it {counted}" * bool(requests)
         if seen.busy:
             return f"busy, and it {counted}" if requests else "busy with work"
         if requests:

@@ -87,7 +87,7 @@ class Saving(NamedTuple):
     node_ids: tuple[str, ...]
     dollars_an_hour: float
     description: str
-    launch: Launch | None = None  # the one new node that it takes; none if the other nodes have room
+    launches: tuple[Launch, ...] = ()  # none if the other nodes have room
 
 
 class Memory(NamedTuple):

@@ -134,3 +134,14 @@ def test_a_node_that_joins_ends_its_types_back_off_before_it_has_settled():
     fail_a_wave(world)
     world.run_for(150)
     assert world.alive() == ["s"] * 3
+
+
+def test_a_type_that_is_removed_and_added_again_does_not_back_off():
+    world = World(types("s"), interval=10)
+    world.submit(CPU=4)
+    fail_a_wave(world)
+    world.edit(types(g1={"max_workers": 0}))
+    world.tick()
+    world.edit(types("s"))
+    world.run_for(20)
+    assert world.cloud.launched == ["s", "s"]

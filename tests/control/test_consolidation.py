@@ -233,6 +233,27 @@ class TestAnExpensiveIdleNodeThatOnlyARequestKeeps:
         world.run_to(3000)
         assert (world.loop.view.decision.memory.savings, world.alive()) == ((), ["gpu"])
 
+    def test_several_smaller_nodes_replace_it_and_it_waits_for_the_last(self, world):
+        small = {"cpu": {"resources": {"CPU": 2}, "price": 0.1}}
+        world.edit(small | {"gpu": {"resources": {"CPU": 4, "GPU": 1}, "price": 10}}, consolidation=ON)
+        while len(world.cloud.launched) == 1 and world.clock.time < 2000:
+            world.tick()
+        assert "would fit on 2 x cpu at $0.10/h each" in world.log("launch")[-1]
+        world.cloud.machines["i-3"].joins = False
+        world.run_for(200)
+        assert world.states() == ["ready", "ready", "booting"]
+        world.cloud.machines["i-3"].joins = True
+        states = set()
+        world.run_to(4000, each=lambda: states.add(world.loop.view.decision.progress["default"].state))
+        assert (world.alive(), len(world.cloud.launched), states) == (["cpu", "cpu"], 3, {"met"})
+
+    def test_a_limit_that_is_in_the_way_is_named(self, world):
+        world.edit(consolidation=ON, max_workers=1)
+        world.run_to(1500)
+        (saving,) = world.loop.view.decision.memory.savings
+        assert saving.description.endswith("; new nodes start first, but the cluster's max_workers of 1 is reached")
+        assert world.alive() == ["gpu"]
+
     def test_a_protected_node_stays(self, world):
         world.edit(consolidation=ON)
         world.overrides.change_protected(add=frozenset({"i-1"}))
@@ -245,3 +266,13 @@ class TestAnExpensiveIdleNodeThatOnlyARequestKeeps:
         world.edit(consolidation=ON)
         world.run_to(2000)
         assert world.alive() == ["gpu"]
+
+
+def test_work_is_not_moved_to_several_new_nodes():
+    gpu = {"gpu": {"resources": {"CPU": 4, "GPU": 1}, "price": 10}}
+    world = World(gpu, interval=20)
+    world.submit(2, CPU=1)
+    world.run_to(100)
+    world.edit(gpu | {"one": {"resources": {"CPU": 1}, "price": 0.1}, "two": {"resources": {"CPU": 2}, "price": 5}})
+    world.run_for(200)
+    assert world.loop.view.decision.memory.savings == ()

@@ -57,6 +57,18 @@ def test_work_that_is_briefly_counted_twice_buys_nothing():
     assert len(world.cloud.launched) == 64
 
 
+def test_nor_does_work_that_is_counted_twice_just_after_its_node_has_joined():
+    world = World(types("s"))
+    world.submit(CPU=4)
+    while world.states() != ["ready"]:
+        world.tick()
+    world.engine.extra_demand = [Demand(shape(CPU=4), 1)]
+    world.tick()
+    world.engine.extra_demand = []
+    world.run_for(60)
+    assert world.cloud.launched == ["s"]
+
+
 def test_an_excess_that_is_still_there_on_the_second_look_is_bought():
     world = joining_trainers()
     world.tick()

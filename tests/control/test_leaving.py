@@ -234,3 +234,27 @@ class TestAnEngineThatRefusesEveryDrain:
         world.submit(CPU=4, duration=100)
         world.run_to(3300)
         assert (world.alive(), world.problems()) == (["s"], "")
+
+
+def test_under_a_lowered_limit_another_node_goes_in_place_of_a_protected_one():
+    world = World(types("s", "g1"), idle_timeout=3600)
+    world.submit(CPU=4, duration=10)
+    world.submit(GPU=1, CPU=4, duration=10)
+    world.run_to(200)
+    (expensive,) = [node.id for node in world.loop.view.nodes if node.type_name == "g1"]
+    world.overrides.change_protected(add={expensive})
+    world.edit(max_workers=1)
+    world.run_for(60)
+    assert world.alive() == ["g1"]
+
+
+def test_a_cordon_that_fails_is_no_problem_once_its_node_has_gone():
+    world = World()
+    world.submit(CPU=4, duration=300)
+    world.run_to(100)
+    world.engine.cordon = lambda node_id: 1 / 0
+    world.overrides.change_drains(add={"i-1"})
+    world.run_for(20)
+    assert "a cordon could not be set" in world.problems()
+    world.run_for(400)
+    assert (world.alive(), world.problems()) == ([], "")

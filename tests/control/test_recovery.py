@@ -293,4 +293,4 @@ def test_a_request_is_not_met_by_nodes_that_nothing_has_seen_since_the_start():
     world.restart()
     world.run_for(20)
     progress = world.loop.view.decision.progress["default"]
-    assert (progress.state, progress.reason) == ("waiting", "not listed since the loop started: 2 of its 2 nodes")
+    assert (progress.state, progress.reason.startswith("2 of its 2 nodes not listed since")) == ("waiting", True)

@@ -11,6 +11,8 @@ from autoscaler.model.lifecycle import State
 from autoscaler.model.values import plural
 from autoscaler.planner.snapshot import Cause, NodeView, Plan, Snapshot
 
+_UNSEEN = "not listed since the loop started; a node that stays missing for some minutes is replaced"
+
 
 def assess(
     requests: Iterable[StoredRequest],
@@ -64,4 +66,4 @@ def _unseen(node_ids: Collection[str], cluster: ClusterSnapshot) -> str:
     """A ledger, above all a restored one, may hold nodes that have long gone."""
     known = cluster.nodes
     count = sum(key not in cluster.members and key in known and not known[key].listed for key in node_ids)
-    return f"not listed since the loop started: {count} of its {plural(len(node_ids), 'node')}" if count else ""
+    return f"{count} of its {plural(len(node_ids), 'node')} {_UNSEEN}" if count else ""

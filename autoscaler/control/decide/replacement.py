@@ -16,11 +16,13 @@ def retire(node_id: str, why: Why) -> Disruption:
 
 
 def hand_over(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
-    """Retires the nodes whose successors are ready."""
-    for successor in [node for node in cluster.unsteady.values() if node.replaces]:
+    """Retires the nodes whose successors are all ready."""
+    successors = [node for node in cluster.unsteady.values() if node.replaces]
+    waiting = {old for node in successors if node.state in ON_THE_WAY and not node.leaving for old in node.replaces}
+    for successor in successors:
         if successor.state is State.READY and not successor.leaving:
             why = Why(successor.bought.reason, f"replaced by {successor}")
-            yield from (retire(old.id, why) for old in _still_to_replace(cluster, successor))
+            yield from (retire(old.id, why) for old in _still_to_replace(cluster, successor) if old.id not in waiting)
 
 
 def is_understudy(cluster: ClusterSnapshot, node: Node) -> bool:

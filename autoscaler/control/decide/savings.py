@@ -12,7 +12,7 @@ from autoscaler.model.catalogue import Market
 from autoscaler.model.demand import Bundles, Demand, Kind, counted
 from autoscaler.model.values import format_price
 from autoscaler.planner import planning
-from autoscaler.planner.snapshot import Buyable, Cause, NodeView, Snapshot
+from autoscaler.planner.snapshot import Buyable, Cause, Launch, NodeView, Snapshot
 
 LEAST_SHARE_SAVED = 0.1
 _LARGEST_GROUP = 4
@@ -76,7 +76,7 @@ def _waste(view: NodeView, offers: Sequence[Buyable]) -> float:
     shares = (
         offer.price * max((amount / offer.type.resources[name] for name, amount in used.items()), default=0.0)
         for offer in offers
-        if used.fits_in(offer.type.resources)
+        if (used.fits_in(offer.type.resources) if view.busy else used.keys() <= offer.type.resources.keys())
     )
     return view.price - min(shares, default=view.price)
 
@@ -100,14 +100,13 @@ def _saving(snapshot: Snapshot, group: Sequence[NodeView], work: Mapping[str, Bu
         entry.cause is not Cause.IMPOSSIBLE or entry.kind is Kind.DEMAND or (entry.name, entry.shape) in held
         for entry in plan.unplaced
     )
-    if is_short or launched > 1 or price - plan.hourly_cost < LEAST_SHARE_SAVED * price:
+    if is_short or (launched > 1 and moved) or price - plan.hourly_cost < LEAST_SHARE_SAVED * price:
         return None
-    launch = plan.launch[0] if plan.launch else None
     old = ", ".join(f"{count} x {name}" for name, count in Counter(view.type_name for view in group).items())
-    new = f"one {_describe(launch.type_name, snapshot.types)}" if launch else "the other nodes"
+    new = " and ".join(_describe(*each, snapshot.types) for each in _by_type(plan.launch).items()) or "the other nodes"
     what = "the work" if moved else "what requests hold"
     description = f"{what} on {old} ({', '.join(ids)}) at {format_price(price)} would fit on {new}"
-    return Saving(ids, round(price - plan.hourly_cost, 6), description, launch)
+    return Saving(ids, round(price - plan.hourly_cost, 6), description, plan.launch)
 
 
 def _stays(view: NodeView, minimums: Collection[str]) -> bool:
@@ -115,7 +114,12 @@ def _stays(view: NodeView, minimums: Collection[str]) -> bool:
     return view.busy or not view.owned or view.type_name in minimums or _is_requested(view)
 
 
-def _describe(type_name: str, offers: Sequence[Buyable]) -> str:
+def _by_type(launches: Sequence[Launch]) -> Counter[str]:
+    return Counter(launch.type_name for launch in launches for _ in range(launch.count))
+
+
+def _describe(type_name: str, count: int, offers: Sequence[Buyable]) -> str:
     offer = next(offer for offer in offers if offer.type.name == type_name)
     is_spot = any(each.price == offer.price and each.market is Market.SPOT for each in offer.type.offerings)
-    return f"{'spot ' * is_spot}{type_name} at {format_price(offer.price)}"
+    one = f"{'spot ' * is_spot}{type_name} at {format_price(offer.price)}"
+    return f"one {one}" if count == 1 else f"{count} x {one} each"

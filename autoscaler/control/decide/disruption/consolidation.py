@@ -7,7 +7,7 @@ from autoscaler.control.decide.idle_timeout import search_pause
 from autoscaler.control.decide.planner_input import work_of
 from autoscaler.control.decide.replacement import reserve, retire
 from autoscaler.control.decide.savings import find_savings
-from autoscaler.control.decision import Action, Disruption, Memory, Purchase
+from autoscaler.control.decision import Action, Disruption, Memory, Purchase, Saving
 from autoscaler.control.ports.engine import Member
 from autoscaler.control.records import Node, Reason, Why
 from autoscaler.control.snapshot import ClusterSnapshot
@@ -25,7 +25,7 @@ Found = tuple[Memory, list[Purchase], list[Disruption]]
 def call_off(cluster: ClusterSnapshot, timers: Timers) -> Iterator[Disruption]:
     for node, member in _being_emptied(cluster):
         if node.state is State.READY and not (member.movable and cluster.settings.consolidation.enabled):
-            yield Disruption(node.id, Action.KEEP, Why(Reason.CONSOLIDATION, "its work may no longer be moved"))
+            yield Disruption(node.id, Action.KEEP, Why(Reason.CONSOLIDATION, "it has work that may not be moved"))
 
 
 def search(
@@ -61,6 +61,7 @@ def search(
         return memory, [], []
     in_use = {node_id: members[node_id] for node_id in cluster.nodes if is_in_use(node_id)}
     savings = tuple(find_savings(snapshot, in_use)) if reports else ()
+    savings = tuple(_with_obstacle(snapshot, each) for each in savings) if is_enabled else savings
     memory = memory._replace(savings=savings, next_search_at=cluster.now + search_pause(cluster))
     timers.passed(memory.next_search_at)
     return _move(cluster, snapshot, in_use, memory) if is_enabled and may_move and _is_calm(plan) else (memory, [], [])
@@ -103,11 +104,25 @@ def _move(cluster: ClusterSnapshot, snapshot: Snapshot, in_use: Mapping[str, Mem
         # The rest of a larger group follows at later searches, once the new node is there to take its work.
         first = saving.node_ids[:most]
         text = f"consolidation, to save {format_price(saving.dollars_an_hour)}: {saving.description}"
-        if not saving.launch:
+        if not saving.launches:
             return memory, [], [retire(node_id, Why(Reason.CONSOLIDATION, text)) for node_id in first]
-        if not reserve(Budget(snapshot), saving.launch.type_name):
-            return memory, [Purchase(replace(saving.launch, reason=text), Reason.CONSOLIDATION, first)], []
+        if not _obstacle(snapshot, saving):
+            launches = (replace(launch, reason=text) for launch in saving.launches)
+            return memory, [Purchase(launch, Reason.CONSOLIDATION, first) for launch in launches], []
     return memory, [], []
+
+
+def _obstacle(snapshot: Snapshot, saving: Saving) -> str | None:
+    budget = Budget(snapshot)
+    obstacles = (reserve(budget, launch.type_name) for launch in saving.launches for _ in range(launch.count))
+    return next(filter(None, obstacles), None)
+
+
+def _with_obstacle(snapshot: Snapshot, saving: Saving) -> Saving:
+    is_under_way = any(view.leaving for view in snapshot.nodes)
+    if is_under_way or not (obstacle := _obstacle(snapshot, saving)):
+        return saving
+    return saving._replace(description=f"{saving.description}; new nodes start first, but {obstacle}")
 
 
 def _being_emptied(cluster: ClusterSnapshot) -> list[tuple[Node, Member]]:
