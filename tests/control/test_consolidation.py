@@ -1,3 +1,4 @@
+import random
 from dataclasses import replace
 
 import pytest
@@ -276,3 +277,25 @@ def test_work_is_not_moved_to_several_new_nodes():
     world.edit(gpu | {"one": {"resources": {"CPU": 1}, "price": 0.1}, "two": {"resources": {"CPU": 2}, "price": 5}})
     world.run_for(200)
     assert world.loop.view.decision.memory.savings == ()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_requests_on_leftover_nodes_stay_met_while_the_fleet_settles_at_no_higher_cost(seed):
+    rng = random.Random(seed)
+    catalogue = {
+        f"t{n}": {"resources": {"CPU": rng.choice((2, 4, 8, 16)), f"t{n}": 1}, "price": rng.choice((0.1, 0.3, 1, 5))}
+        for n in range(4)
+    }
+    world = World(catalogue, interval=30, idle_timeout=120, consolidation=ON, max_workers=rng.choice((8, 12, 50)))
+    for name in catalogue:
+        world.submit(rng.randint(1, 2), duration=60, **{name: 1})
+    world.run_to(120)
+    world.request(rng.randint(1, 6), "a", CPU=1)
+    world.request(1, "b", CPU=2)
+    world.run_to(480)
+    cost, states = world.loop.view.hourly_cost, set()
+    world.run_to(2400, each=lambda: states.update(each.state for each in world.loop.view.decision.progress.values()))
+    launched = len(world.cloud.launched)
+    world.run_to(3600)
+    assert (states, len(world.cloud.launched)) == ({"met"}, launched)
+    assert world.loop.view.hourly_cost <= cost

@@ -69,6 +69,7 @@ class Chaos:
         cloud_class = MovingMarketWithLease if self.has_lease else MovingMarket
         self.sites = {name: rng.choice(("campus", "cloud")) for name in TYPES} if self._chance(0.3) else {}
         settings = self._settings() | ({"providers": {"campus": "local", "cloud": "local"}} if self.sites else {})
+        settings |= {"consolidation": {"enabled": True}} if seed % 3 == 0 else {}
         self.world = world = World(**settings, ledger=self._ledger(0), interval=STEP, cloud_class=cloud_class)
         for site in world.sites.values():
             site.type_names = {name for name, where in self.sites.items() if where == site.name}
