@@ -28,8 +28,8 @@ class ApiServer:
         except OSError as error:
             cause = str(error.strerror).partition(" (while")[0]
             raise AutoscalerError(f"cannot listen on {host}:{port}: {cause}; choose another --port") from None
+        keep_from_forks(self._socket)
         # Connections inherit this. Without it, each answer on a kept connection waits 40 ms for an acknowledgement.
-        keep_from_forks(self._socket.fileno())
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._host, self._certificate, self._key = host, certificate, key
         self._running: tuple[uvicorn.Server, threading.Thread] | None = None

@@ -49,7 +49,7 @@ def announced(loop: RunningLoop) -> Iterator[None]:
     make_private_folder(folder)
     draft = folder / f"{uuid.uuid4().hex}.tmp"
     with draft.open("w") as file:
-        keep_from_forks(file.fileno())
+        keep_from_forks(file)
         fcntl.flock(file, fcntl.LOCK_EX)
         json.dump(asdict(loop), file)
         file.flush()

@@ -83,6 +83,7 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
         self._service: Service | None = None
         with ExitStack() as stack:
             self._service = service = self._enter_service(stack, name, Path(state_dir) if state_dir else None)
+            service.folder.mark_as_program()
             assert isinstance(service.loop.engine, DaskEngine)
             self._engine: DaskEngine = service.loop.engine
             self.security, self._engine.withholds_demand = self._engine.security, self._is_loop_behind
@@ -96,7 +97,6 @@ class HeterogeneousCluster(Cluster):  # type: ignore[misc]
             ticking.start()
             stack.callback(ticking.join, _PATIENCE)
             stack.callback(service.stop)
-            stack.enter_context(service.folder.held_by_a_program())
             self._stack = stack.pop_all()
         atexit.register(self._shut_down)
         threading.Thread(

@@ -2,21 +2,27 @@
 
 import os
 from contextlib import suppress
+from typing import Protocol
+from weakref import WeakSet
 
-_kept: dict[int, os.stat_result] = {}
+
+class _Open(Protocol):
+    def fileno(self) -> int: ...
 
 
-def keep_from_forks(descriptor: int) -> None:
-    _kept[descriptor] = os.fstat(descriptor)
+_kept: WeakSet[_Open] = WeakSet()
+
+
+def keep_from_forks(opened: _Open) -> None:
+    """Until it is closed."""
+    _kept.add(opened)
 
 
 def _drop_in_child() -> None:
-    while _kept:
-        descriptor, identity = _kept.popitem()
-        # The number may have been reused since. It stays taken, because an object of the parent's may close it later.
-        with suppress(OSError), open(os.devnull, "rb") as nothing:
-            if os.path.samestat(os.fstat(descriptor), identity):
-                os.dup2(nothing.fileno(), descriptor, inheritable=False)
+    for opened in _kept:
+        # The number stays taken, because the object that owns it may still close it.
+        with suppress(OSError, ValueError), open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), opened.fileno(), inheritable=False)
 
 
 os.register_at_fork(after_in_child=_drop_in_child)

@@ -39,14 +39,12 @@ class StateFolder:
             descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             raise AutoscalerError(f"the state folder {self.path} cannot be used: {error.strerror}") from None
-        try:
-            keep_from_forks(descriptor)
+        with open(descriptor, "rb", buffering=0) as file:
+            keep_from_forks(file)
             self._take(descriptor, time.monotonic() + patience)
             with self._on_one_host():
                 os.pwrite(descriptor, f"{os.getpid():<20}".encode(), 0)
                 yield
-        finally:
-            os.close(descriptor)
 
     @contextmanager
     def being_ended(self) -> Iterator[None]:
@@ -73,18 +71,14 @@ class StateFolder:
         try:
             with self._opened() as descriptor:
                 fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if another thread has just forked
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
 
-    @contextmanager
-    def held_by_a_program(self) -> Iterator[None]:
+    def mark_as_program(self) -> None:
         """Asks `down` not to signal this process, which is the user's own and watches `is_being_ended`."""
         (self.path / "program").write_text(str(os.getpid()))
-        try:
-            yield
-        finally:
-            (self.path / "program").unlink(missing_ok=True)
 
     def program(self) -> int | None:
         with suppress(OSError, ValueError):
@@ -95,7 +89,6 @@ class StateFolder:
     def _opened(self) -> Iterator[int]:
         descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            keep_from_forks(descriptor)
             yield descriptor
         finally:
             os.close(descriptor)

@@ -97,7 +97,7 @@ class EmbeddedScheduler:
         self._changing = threading.Lock()
         make_private_folder(folder)
         self._owner = self.files.owner.open("w")
-        keep_from_forks(self._owner.fileno())
+        keep_from_forks(self._owner)
         fcntl.flock(self._owner, fcntl.LOCK_EX)
         try:
             is_same = (holder_of(self.files.process) or "").endswith(self._digest)
