@@ -145,3 +145,11 @@ def test_a_type_that_is_removed_and_added_again_does_not_back_off():
     world.edit(types("s"))
     world.run_for(20)
     assert world.cloud.launched == ["s", "s"]
+
+
+def test_a_node_with_less_memory_than_its_type_declares_is_not_replaced():
+    world = World(types("s"), interval=20)
+    world.cloud.real_sizes["s"] = Resources.parse({"CPU": 4, "memory": "8GiB"})
+    world.submit(CPU=4, duration=600)
+    world.run_to(500)
+    assert (world.cloud.launched, world.log("retire"), world.log("backoff")) == (["s"], [], [])

@@ -491,3 +491,14 @@ def test_an_instance_that_only_one_listing_shows_pushes_no_node_over_a_limit(eng
     del world.cloud.list
     world.run_for(900)
     assert (world.alive(), world.states()) == (["s"], ["ready"])
+
+
+def test_the_reminders_of_a_silent_engine_say_how_long_it_has_been():
+    world = World(types(s={"min_workers": 1}), interval=60)
+    world.run_to(300)
+    world.engine.fault = failing("observe")
+    world.run_for(1000)
+    assert [line.partition(" (")[0] for line in world.log("engine")] == [
+        "the engine is silent",
+        "the engine is silent for 15m",
+    ]

@@ -258,3 +258,14 @@ def test_a_cordon_that_fails_is_no_problem_once_its_node_has_gone():
     assert "a cordon could not be set" in world.problems()
     world.run_for(400)
     assert (world.alive(), world.problems()) == ([], "")
+
+
+def test_a_drain_that_failed_is_no_problem_once_the_engine_has_agreed():
+    world = World(idle_timeout=60)
+    world.submit(CPU=4, duration=10)
+    world.cloud.shutdown, world.engine.fault = 300, failing("drain")
+    world.run_to(200)
+    assert "a drain failed" in world.problems()
+    world.engine.fault = failing()
+    world.run_for(20)
+    assert (world.states(), world.problems()) == (["terminating"], "")

@@ -144,3 +144,10 @@ def test_a_request_is_impossible_only_if_no_type_holds_one_of_its_bundles():
     world.request(1, "too-large", CPU=99)
     world.run_to(100)
     assert (state_of(world, "limited"), state_of(world, "too-large")) == ("waiting", "impossible")
+
+
+def test_a_request_with_an_impossible_and_a_limited_bundle_names_the_impossible_one():
+    world = World(max_workers=1)
+    world.requests.put(Request("both", ((shape(CPU=4), 3), (shape(CPU=99), 1))))
+    world.run_to(100)
+    assert world.loop.view.decision.progress["both"].reason.startswith("1 x {CPU 99}")

@@ -447,3 +447,14 @@ def test_hours_of_work_that_was_kept_lower_what_a_loss_counts():
         return world.loop.state.availability.losses.surcharge("s", Offering(0.06, Market.SPOT, "a"))
 
     assert 1 < surcharge(2) < surcharge(0.2)
+
+
+def test_a_notice_is_forgotten_once_it_is_applied_or_its_instance_never_shows():
+    world = cluster(entry={"min_workers": 1}, interval=60)
+    world.run_to(300)
+    world.cloud.pending_notices = [Notice(name, "advice", is_advice=True) for name in ("i-1", "i-unknown")]
+    world.tick()
+    (provider,) = world.loop.state.providers.values()
+    assert list(provider.listing._notices) == ["i-unknown"]
+    world.run_for(1000)
+    assert provider.listing._notices == {}
