@@ -189,7 +189,8 @@ def test_it_outlasts_a_restart_a_crash_and_a_node_and_runs_only_the_lost_task_tw
     luigid.finish("a")
     luigid.wait_for(lambda: "b" in luigid.started())
     luigid.finish("b")
-    luigid.wait_for(lambda: "c" in luigid.started())
+    # A submitter that has not yet reached this scheduler would have nothing to lose with it.
+    luigid.wait_for(lambda: "c" in luigid.started() and "is done" in submitter.printed())
     assert "lost track" not in submitter.printed()
 
     # The state file now says that a runs and b waits.
